@@ -16,9 +16,10 @@ add_library(api OBJECT
     layout/rules/depth.c layout/rules/expression.c layout/rules/recipes.c layout/rules/rule.c
     layout/rules/rules.c
     plan/arena.c plan/dtype_names.c plan/index.c plan/plan.c plan/primitive.c plan/slice.c
-    plan/write.c)
+    plan/write.c
+    shard/fill.c shard/shard.c)
 target_include_directories(api PUBLIC include
-    PRIVATE . json layout layout/initializers layout/layers layout/rules plan)
+    PRIVATE . file json layout layout/initializers layout/layers layout/rules plan shard)
 target_link_libraries(api PRIVATE engine support PkgConfig::cjson Threads::Threads)
 
 add_library(seedbed_static STATIC)

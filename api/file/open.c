@@ -5,11 +5,10 @@
 #include "npy.h"
 #include "numerics.h"
 #include "safetensors.h"
+#include "shard.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-enum { OWN_CACHE_BYTES = 32 << 20 }; /* besides the matrix that is being read */
 
 static const struct format {
     const char *name;
@@ -45,9 +44,9 @@ static sb_status select_tensors(selection *out, const sb_plan *plan, const sb_fi
     size_t first = 0;
     if (options->tensor)
         SB_TRY(sb_tensor_find(&first, plan, options->tensor, error));
-    size_t count = options->tensor ? 1 : plan->entry_count;
+    size_t count = options->tensor ? 1 : plan->saved_count;
     for (size_t i = first; i < first + count && dtype != plan->dtype; i++)
-        SB_TRY(sb_entry_check_dtype(&plan->entries[i], dtype, error));
+        SB_TRY(sb_entry_check_dtype(&plan->entries[i], sb_entry_dtype(&plan->entries[i], dtype), error));
     *out = (selection){&FORMATS[format], dtype, plan->entries + first, count};
     return SB_OK;
 }
@@ -113,7 +112,7 @@ static void start_identity(sb_file *file, const sb_file_origin *origin) {
 static sb_status describe(sb_file *file, const selection *chosen, sb_error *error) {
     sb_text plan = {0};
     sb_text slice = {0};
-    sb_plan_write(&plan, chosen->entries, chosen->count, chosen->dtype, NULL);
+    sb_plan_write(&plan, chosen->entries, chosen->count, chosen->dtype);
     if (file->is_sliced)
         sb_slice_write(&slice, file->slice.box, file->slice.dropped, chosen->entries->tensor.rank);
     sb_status status = plan.failed || slice.failed ? SB_FAIL_MEMORY(error) : SB_OK;
@@ -133,7 +132,7 @@ static sb_status describe(sb_file *file, const selection *chosen, sb_error *erro
 static sb_status find_cache(sb_file *file, sb_cache *shared, sb_error *error) {
     for (size_t i = 0; i < file->section_count; i++) {
         if (sb_has_orthogonal(&file->sections[i].entry->tensor)) {
-            file->own_cache = shared ? NULL : sb_slab_cache_create(OWN_CACHE_BYTES, false);
+            file->own_cache = shared ? NULL : sb_slab_cache_create(SB_OWN_CACHE_BYTES, false);
             file->cache = shared ? shared : file->own_cache;
             return file->cache ? SB_OK : SB_FAIL_MEMORY(error);
         }

@@ -2,6 +2,7 @@
 #include "file.h"
 #include "parallel.h"
 #include "safetensors.h"
+#include "shard.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -111,9 +112,8 @@ static void read_window(window to, reading *r) {
 }
 
 static sb_status outcome(const reading *r, sb_error *error) {
-    if (r->result == SB_FILL_STOPPED)
-        return SB_FAIL(error, SB_CANCELLED, NULL, "cancelled while a matrix was being made");
-    return r->result == SB_FILL_NO_MEMORY ? SB_FAIL_MEMORY(error) : r->sink_status;
+    SB_TRY(sb_fill_status(r->result, error));
+    return r->sink_status;
 }
 
 static window chunk_of(const reading *r, uint64_t task) {

@@ -2,8 +2,8 @@
 
        layout --sb_plan_parse--> plan --sb_file_open--> file + seed --sb_file_read--> bytes
 
-   A file exists nowhere: any range of its bytes is computed when it is read. To fill a shard, open
-   a "raw" file of one slice of one tensor, and read it into the shard's memory.
+   A file exists nowhere: any range of its bytes is computed when it is read. A trainer needs no
+   file: sb_shards_fill puts boxes of a plan's tensors straight into its memory.
 
    A call that can fail returns an sb_status, and describes a failure in its last argument unless
    that is NULL. What comes back through a `**out` is the caller's to free, and is NULL after a
@@ -79,7 +79,8 @@ typedef struct sb_plan_info {
     uint64_t seed; /* the defaults that the layout set */
     const char *dtype;
     size_t tensor_count;
-    uint64_t element_count; /* over all tensors */
+    size_t unsaved_count; /* more tensors, numbered after those, which a whole file leaves out */
+    uint64_t element_count; /* over the saved tensors */
     uint64_t byte_count;    /* of their data, in the default dtype */
 } sb_plan_info;
 
@@ -103,12 +104,28 @@ typedef struct sb_tensor_info {
     const char *scaled_by;  /* the last rule that scaled it after that, or NULL */
 } sb_tensor_info;
 
-/* `index` must be below the tensor count. */
+/* `index` must be below the two counts together. */
 SB_API sb_tensor_info sb_tensor_describe(const sb_plan *plan, size_t index);
 
 /* The index of the tensor with this name or alias, or SB_NOT_FOUND. */
 SB_API sb_status sb_tensor_find(size_t *out, const sb_plan *plan, const char *name,
                                 sb_error *error);
+
+/* ---- Shards ---- */
+
+/* A box of one tensor, and the memory for its elements in row-major order. */
+typedef struct sb_shard {
+    size_t tensor;       /* its index in the plan */
+    const uint64_t *box; /* a start and a stop for each axis, or NULL for the whole tensor */
+    const char *dtype;   /* of `out`, whatever the tensor's is; NULL for the tensor's */
+    void *out;           /* need not be aligned */
+    uint64_t size;       /* of `out` in bytes, which must be that of the box */
+} sb_shard;
+
+/* Fills all the shards, sharing them out between at most `threads` threads, or every CPU for 0. If
+   a shard is invalid, nothing is written. */
+SB_API sb_status sb_shards_fill(const sb_shard *shards, size_t count, const sb_plan *plan,
+                                uint64_t seed, unsigned threads, sb_error *error);
 
 /* ---- Files ---- */
 

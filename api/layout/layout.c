@@ -44,7 +44,8 @@ static sb_status read_tensors(sb_builder *builder, const sb_json *value, sb_erro
     size_t count = 0;
     if (value->item)
         SB_TRY(sb_json_array(&count, value, SB_MOST_TENSORS, error));
-    if (!sb_builder_reserve(builder, count + 1)) /* so that `entries` is never NULL */
+    /* One more, so that `entries` is never NULL. */
+    if (!sb_builder_reserve(builder, builder->plan->entry_count + count + 1))
         return SB_FAIL_MEMORY(error);
     SB_JSON_EACH (tensor, value)
         SB_TRY(sb_tensor_read(builder, &tensor, NULL, error));
@@ -54,10 +55,13 @@ static sb_status read_tensors(sb_builder *builder, const sb_json *value, sb_erro
 static sb_status check_and_total(sb_plan *plan, sb_error *error) {
     for (size_t i = 0; i < plan->entry_count; i++) {
         const sb_entry *entry = &plan->entries[i];
-        SB_TRY(sb_entry_check_dtype(entry, plan->dtype, error));
+        sb_dtype dtype = sb_entry_dtype(entry, plan->dtype);
+        SB_TRY(sb_entry_check_dtype(entry, dtype, error));
+        if (i >= plan->saved_count)
+            continue;
         plan->element_count += entry->element_count;
         plan->byte_count +=
-            entry->element_count * sb_dtypes[sb_entry_dtype(entry, plan->dtype)].size;
+            entry->element_count * sb_dtypes[dtype].size;
         if (plan->element_count > SB_MOST_ELEMENTS)
             return SB_FAIL(error, SB_TOO_LARGE, entry->path->parent,
                            "too many elements in all; the limit is 2^59");
@@ -65,11 +69,11 @@ static sb_status check_and_total(sb_plan *plan, sb_error *error) {
     return SB_OK;
 }
 
-enum { VERSION, DTYPE, SEED, FRAMEWORK, TENSORS, LAYERS, INPUT, RECIPE, RULES, KEY_COUNT };
+enum { VERSION, DTYPE, SEED, FRAMEWORK, TENSORS, UNSAVED, LAYERS, INPUT, RECIPE, RULES, KEY_COUNT };
 
 static const char *const KEYS[KEY_COUNT] = {
     [VERSION] = "version",     [DTYPE] = "dtype",     [SEED] = "seed",
-    [FRAMEWORK] = "framework", [TENSORS] = "tensors", [LAYERS] = "layers",
+    [FRAMEWORK] = "framework", [TENSORS] = "tensors", [UNSAVED] = "unsaved", [LAYERS] = "layers",
     [INPUT] = "input",         [RECIPE] = "recipe",   [RULES] = "rules",
 };
 
@@ -101,6 +105,9 @@ static sb_status read_layout(sb_builder *builder, const sb_json *layout, sb_erro
         return SB_JSON_EXPECTED(&given[TENSORS], "\"tensors\", \"layers\" or both", error);
     SB_TRY(read_tensors(builder, &given[TENSORS], error));
     SB_TRY(sb_layers_read(builder, &given[LAYERS], &given[INPUT], error));
+    builder->plan->saved_count = builder->plan->entry_count;
+    if (given[UNSAVED].item)
+        SB_TRY(read_tensors(builder, &given[UNSAVED], error));
     SB_TRY(sb_plan_index(builder->plan, error));
     SB_TRY(sb_builder_tie(builder, error));
     SB_TRY(sb_rules_apply(builder, &given[RECIPE], &given[RULES], error));

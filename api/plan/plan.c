@@ -18,7 +18,8 @@ void sb_plan_free(sb_plan *plan) {
 sb_plan_info sb_plan_describe(const sb_plan *plan) {
     return (sb_plan_info){.seed = plan->seed,
                           .dtype = sb_dtype_names[plan->dtype].plan,
-                          .tensor_count = plan->entry_count,
+                          .tensor_count = plan->saved_count,
+.unsaved_count = plan->entry_count - plan->saved_count,
                           .element_count = plan->element_count,
                           .byte_count = plan->byte_count};
 }
@@ -52,9 +53,8 @@ void sb_entry_blame(const sb_entry *entry, sb_error *error) {
         sb_error_add(error, " (tensor \"%s\")", SB_SHOW(entry->name));
 }
 
-sb_status sb_entry_check_dtype(const sb_entry *entry, sb_dtype plan_dtype, sb_error *error) {
+sb_status sb_entry_check_dtype(const sb_entry *entry, sb_dtype dtype, sb_error *error) {
     const sb_tensor *tensor = &entry->tensor;
-    sb_dtype dtype = sb_entry_dtype(entry, plan_dtype);
     sb_status status = sb_primitive_check_dtype(&tensor->init, dtype, entry->init_path, error);
     for (size_t i = 0; i < tensor->part_count && status == SB_OK; i++)
         status =

@@ -39,7 +39,8 @@ struct sb_plan {
     uint64_t seed;
     sb_entry *entries;
     size_t entry_count;
-    uint64_t element_count, byte_count;
+    size_t saved_count; /* the first entries; a whole file leaves out the rest */
+    uint64_t element_count, byte_count; /* of those */
     sb_label *labels; /* the names and aliases, sorted for searching */
     size_t label_count;
 };
@@ -51,8 +52,8 @@ static inline sb_dtype sb_entry_dtype(const sb_entry *entry, sb_dtype plan_dtype
 /* Ends a message with the tensor that it is about, since an index is hard to find in a file. */
 void sb_entry_blame(const sb_entry *entry, sb_error *error);
 
-/* Checks that each initializer of an entry fits the dtype that it gets under `plan_dtype`. */
-sb_status sb_entry_check_dtype(const sb_entry *entry, sb_dtype plan_dtype, sb_error *error);
+/* Checks that each initializer of an entry fits `dtype`. */
+sb_status sb_entry_check_dtype(const sb_entry *entry, sb_dtype dtype, sb_error *error);
 
 /* The index of the entry with this name or alias. */
 sb_status sb_plan_find(size_t *out, const sb_plan *plan, const char *name, sb_status failure,
@@ -64,8 +65,7 @@ sb_status sb_plan_index(sb_plan *plan, sb_error *error);
 /* After sb_plan_index has failed: whether this name is one that it found repeated. */
 bool sb_plan_has_twice(const sb_plan *plan, const char *name);
 
-/* The canonical text of some entries. A file's copy has no seed, so `seed` may be NULL. */
-void sb_plan_write(sb_text *text, const sb_entry *entries, size_t count, sb_dtype dtype,
-                   const uint64_t *seed);
+/* A file's copy of its plan: the canonical text of some entries, without a seed. */
+void sb_plan_write(sb_text *text, const sb_entry *entries, size_t count, sb_dtype dtype);
 
 #endif

@@ -6,6 +6,7 @@
 #include "primitive.h"
 #include "slice.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -44,29 +45,42 @@ static void write_entry(sb_text *text, const sb_entry *entry) {
     sb_text_add(text, "}");
 }
 
-void sb_plan_write(sb_text *text, const sb_entry *entries, size_t count, sb_dtype dtype,
-                   const uint64_t *seed) {
-    sb_text_add(text, "{\"version\":");
-    sb_text_integer(text, SB_PLAN_VERSION);
-    sb_text_add(text, ",\"dtype\":");
-    sb_text_json_string(text, sb_dtype_names[dtype].plan);
-    if (seed) {
-        sb_text_add(text, ",\"seed\":\"");
-        sb_text_integer(text, *seed);
-        sb_text_add(text, "\"");
-    }
-    sb_text_add(text, ",\"tensors\":[");
+static void write_entries(sb_text *text, const char *key, const sb_entry *entries, size_t count) {
+    sb_text_format(text, ",\"%s\":[", key);
     for (size_t i = 0; i < count; i++) {
         sb_text_add(text, i ? ",\n" : "\n");
         write_entry(text, &entries[i]);
     }
-    sb_text_add(text, "\n]}\n");
+    sb_text_add(text, "\n]");
+}
+
+static void write_start(sb_text *text, sb_dtype dtype) {
+    sb_text_add(text, "{\"version\":");
+    sb_text_integer(text, SB_PLAN_VERSION);
+    sb_text_add(text, ",\"dtype\":");
+    sb_text_json_string(text, sb_dtype_names[dtype].plan);
+}
+
+void sb_plan_write(sb_text *text, const sb_entry *entries, size_t count, sb_dtype dtype) {
+    write_start(text, dtype);
+    write_entries(text, "tensors", entries, count);
+    sb_text_add(text, "}\n");
+}
+
+static void write_plan(sb_text *text, const sb_plan *plan) {
+    size_t saved = plan->saved_count;
+    write_start(text, plan->dtype);
+    sb_text_format(text, ",\"seed\":\"%" PRIu64 "\"", plan->seed);
+    write_entries(text, "tensors", plan->entries, saved);
+    if (saved < plan->entry_count)
+        write_entries(text, "unsaved", plan->entries + saved, plan->entry_count - saved);
+    sb_text_add(text, "}\n");
 }
 
 sb_status sb_plan_text(char **out, char id[SB_ID_SIZE], const sb_plan *plan, sb_error *error) {
     sb_text text = {0};
     sb_numerics saved = sb_numerics_enter();
-    sb_plan_write(&text, plan->entries, plan->entry_count, plan->dtype, &plan->seed);
+    write_plan(&text, plan);
     sb_numerics_leave(saved);
     if (id && !text.failed) {
         struct sha256_ctx hash;

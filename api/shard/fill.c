@@ -1,0 +1,76 @@
+/* Fills shards on the CPU. Their elements are numbered end to end and cut into equal tasks, so that
+   one huge tensor and ten thousand tiny ones are shared out alike. */
+#include "parallel.h"
+#include "shard.h"
+
+#include <stdlib.h>
+
+/* A huge page of bf16, so that threads seldom wait for each other's page faults. */
+enum { TASK_ELEMENTS = 1 << 20 };
+
+typedef struct filling {
+    const sb_shard_job *jobs;
+    uint64_t *ends; /* for each job, the number that follows its last element */
+    size_t count;
+    _Atomic sb_fill_result result;
+} filling;
+
+static size_t job_at(const filling *f, uint64_t element) {
+    size_t low = 0;
+    for (size_t high = f->count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (f->ends[middle] <= element)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static void fill_task(void *context, uint64_t task) {
+    filling *f = context;
+    uint64_t at = task * TASK_ELEMENTS;
+    uint64_t end = sb_least(at + TASK_ELEMENTS, f->ends[f->count - 1]);
+    for (size_t i = job_at(f, at); at < end && f->result == SB_FILLED; i++) {
+        const sb_shard_job *shard = &f->jobs[i];
+        uint64_t first = at - (f->ends[i] - shard->element_count);
+        uint64_t count = sb_least(f->ends[i], end) - at;
+        if (count == 0)
+            continue;
+        char *out = shard->out + first * sb_dtypes[shard->job.dtype].size;
+        sb_fill_result result = sb_fill(out, &shard->job, first, count);
+        if (result != SB_FILLED)
+            f->result = result;
+        at += count;
+    }
+}
+
+static sb_status fill(sb_shard_job *jobs, size_t count, unsigned threads, sb_error *error) {
+    filling f = {jobs, calloc(count, sizeof *f.ends), count, SB_FILLED};
+    sb_slab_source slabs = {.cache = sb_slab_cache_create(SB_OWN_CACHE_BYTES, false),
+                            .threads = threads};
+    if (f.ends && slabs.cache) {
+        uint64_t total = 0;
+        for (size_t i = 0; i < count; i++) {
+            f.ends[i] = total += jobs[i].element_count;
+            jobs[i].job.slabs = slabs;
+        }
+        uint64_t tasks = (total + TASK_ELEMENTS - 1) / TASK_ELEMENTS;
+        sb_parallel_each(tasks, sb_parallel_threads(threads, tasks), fill_task, &f);
+    } else {
+        f.result = SB_FILL_NO_MEMORY;
+    }
+    sb_cache_free(slabs.cache);
+    free(f.ends);
+    return sb_fill_status(f.result, error);
+}
+
+sb_status sb_shards_fill(const sb_shard *shards, size_t count, const sb_plan *plan, uint64_t seed,
+                         unsigned threads, sb_error *error) {
+    sb_shard_job *jobs;
+    sb_status status = sb_shards_resolve(&jobs, shards, count, plan, seed, error);
+    if (status == SB_OK && count > 0)
+        status = fill(jobs, count, threads, error);
+    free(jobs);
+    return status;
+}

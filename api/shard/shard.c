@@ -1,0 +1,73 @@
+#include "shard.h"
+
+#include "dtype_names.h"
+#include "file.h"
+#include "numerics.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+_Static_assert(sizeof(sb_span) == 2 * sizeof(uint64_t), "a caller's box is read as spans");
+
+static sb_status measure_box(uint64_t *out, const sb_span *box, const sb_tensor *tensor,
+                             sb_error *error) {
+    *out = 1;
+    for (size_t axis = 0; axis < tensor->rank; axis++) {
+        if (box[axis].start > box[axis].stop || box[axis].stop > tensor->shape[axis])
+            return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
+                           "%" PRIu64 ":%" PRIu64 " is not a range of axis %zu of the shape %s",
+                           box[axis].start, box[axis].stop, axis,
+                           SB_SHOW_SHAPE(tensor->shape, tensor->rank));
+        *out *= sb_extent(box[axis]);
+    }
+    return SB_OK;
+}
+
+static sb_status measure(sb_shard_job *job, uint64_t size, sb_error *error) {
+    if (job->job.box)
+        SB_TRY(measure_box(&job->element_count, job->job.box, job->job.tensor, error));
+    uint64_t needed = job->element_count * sb_dtypes[job->job.dtype].size;
+    if (size != needed)
+        return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
+                       "the shard takes %" PRIu64 " bytes, and its memory has %" PRIu64, needed,
+                       size);
+    return SB_OK;
+}
+
+/* `out->job` already has what all shards share. */
+static sb_status resolve(sb_shard_job *out, const sb_shard *shard, const sb_plan *plan,
+                         sb_error *error) {
+    if (shard->tensor >= plan->entry_count)
+        return SB_FAIL(error, SB_NOT_FOUND, NULL, "the plan has no tensor number %zu",
+                       shard->tensor);
+    const sb_entry *entry = &plan->entries[shard->tensor];
+    sb_dtype planned = out->job.dtype = sb_entry_dtype(entry, plan->dtype);
+    if (shard->dtype)
+        SB_TRY(sb_dtype_parse(&out->job.dtype, shard->dtype, SB_INVALID_ARGUMENT, NULL, error));
+    if (out->job.dtype != planned)
+        SB_TRY(sb_entry_check_dtype(entry, out->job.dtype, error));
+    out->job.tensor = &entry->tensor;
+    out->job.box = (const sb_span *)shard->box;
+    out->element_count = entry->element_count;
+    out->out = shard->out;
+    sb_status status = measure(out, shard->size, error);
+    if (status != SB_OK)
+        sb_entry_blame(entry, error);
+    return status;
+}
+
+sb_status sb_shards_resolve(sb_shard_job **out, const sb_shard *shards, size_t count,
+                            const sb_plan *plan, uint64_t seed, sb_error *error) {
+    *out = calloc(count + 1, sizeof **out);
+    if (!*out)
+        return SB_FAIL_MEMORY(error);
+    sb_fill_job common = {.seed = seed};
+    sb_status status = sb_kernel_choose(&common.kernel, error);
+    sb_numerics saved = sb_numerics_enter();
+    for (size_t i = 0; i < count && status == SB_OK; i++) {
+        (*out)[i].job = common;
+        status = resolve(&(*out)[i], &shards[i], plan, error);
+    }
+    sb_numerics_leave(saved);
+    return status;
+}
