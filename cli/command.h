@@ -11,6 +11,15 @@ typedef enum sb_option {
     SB_OPTION_TENSOR,
     SB_OPTION_SLICE,
     SB_OPTION_FORMAT,
+    SB_OPTION_SHARD_SIZE,
+    SB_OPTION_PART,
+    SB_OPTION_BASE,
+    SB_OPTION_REDRAW,
+    SB_OPTION_BATCH,
+    SB_OPTION_BATCH_SIZE,
+    SB_OPTION_MODE,
+    SB_OPTION_NAME,
+    SB_OPTION_FILES,
     SB_OPTION_JSON,
     SB_OPTION_LISTEN,
     SB_OPTION_STORE,
@@ -47,7 +56,8 @@ typedef struct sb_command {
     const char *example;
 } sb_command;
 
-sb_command_fn sb_serve, sb_generate, sb_print_plan, sb_verify_file;
+sb_command_fn sb_serve, sb_generate, sb_print_plan, sb_verify_file, sb_inspect_file;
+sb_command_fn sb_print_probe, sb_print_calibrated, sb_publish;
 
 static inline bool sb_command_takes(const sb_command *command, sb_option option) {
     return option == SB_OPTION_HELP || command->options >> option & 1;

@@ -14,12 +14,24 @@ static const sb_command COMMANDS[] = {
      "Serve weights over HTTP", "--listen 127.0.0.1:7333"},
     {"generate", sb_generate, "LAYOUT",
      WITH(OUTPUT) | WITH(SEED) | WITH(DTYPE) | WITH(TENSOR) | WITH(SLICE) | WITH(FORMAT) |
-         WITH(THREADS),
+         WITH(SHARD_SIZE) | WITH(PART) | WITH(BASE) | WITH(REDRAW) | WITH(THREADS),
      "Write a layout's weights to a file", "examples/gpt2.json --seed 42 -o gpt2.safetensors"},
     {"plan", sb_print_plan, "LAYOUT", WITH(JSON), "Show the tensors that a layout resolves to",
      "examples/gpt2.json"},
     {"verify", sb_verify_file, "FILE", WITH(THREADS),
      "Make a safetensors file again from its metadata, and compare", "gpt2.safetensors"},
+    {"inspect", sb_inspect_file, "FILE", WITH(JSON) | WITH(THREADS),
+     "Show the statistics of any safetensors file", "gpt2.safetensors"},
+    {"probe", sb_print_probe, "LAYOUT",
+     WITH(SEED) | WITH(BATCH) | WITH(BATCH_SIZE) | WITH(MODE) | WITH(JSON) | WITH(THREADS),
+     "Run a batch through the layers, and say whether they will train", "examples/mlp.json"},
+    {"calibrate", sb_print_calibrated, "LAYOUT",
+     WITH(SEED) | WITH(BATCH) | WITH(BATCH_SIZE) | WITH(MODE) | WITH(THREADS),
+     "Print a layout whose layers each give outputs of std 1", "examples/mlp.json"},
+    {"publish", sb_publish, "LAYOUT",
+     WITH(NAME) | WITH(FILES) | WITH(DTYPE) | WITH(SHARD_SIZE) | WITH(STORE) | WITH(JSON),
+     "Put a model in the store, for the Hugging Face Hub's clients",
+     "examples/gpt2.json --name lab/gpt2 --files gpt2/"},
 };
 
 static sb_status run(int argc, char **argv, sb_error *error) {

@@ -9,12 +9,10 @@ function(embed file)
 endfunction()
 embed(openapi.json)
 
-add_library(server STATIC
-    catalog.c outcome.c pool.c server.c
-    http/guard.c http/http.c http/listener.c http/message.c http/range.c
-    routes/about.c routes/call.c routes/routes.c routes/stored.c routes/weights.c
-    store/draft.c store/io.c store/store.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+add_library(server STATIC ${sources})
 target_include_directories(server PUBLIC include
-    PRIVATE . http routes store ${CMAKE_CURRENT_BINARY_DIR})
+    PRIVATE . http hub routes store ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(server PUBLIC seedbed_static support
     PRIVATE PkgConfig::microhttpd Threads::Threads)
+include(web/web.cmake OPTIONAL)

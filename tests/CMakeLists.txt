@@ -81,3 +81,8 @@ if(SEEDBED_COMMAND)
     add_suite(daemon sharing processes)
     add_suite(daemon store processes)
 endif()
+
+file(GLOB more CONFIGURE_DEPENDS more/*.cmake)
+foreach(suites ${more})
+    include(${suites})
+endforeach()

@@ -46,7 +46,8 @@ static sb_status select_tensors(selection *out, const sb_plan *plan, const sb_fi
         SB_TRY(sb_tensor_find(&first, plan, options->tensor, error));
     size_t count = options->tensor ? 1 : plan->saved_count;
     for (size_t i = first; i < first + count && dtype != plan->dtype; i++)
-        SB_TRY(sb_entry_check_dtype(&plan->entries[i], sb_entry_dtype(&plan->entries[i], dtype), error));
+        SB_TRY(sb_entry_check_dtype(&plan->entries[i], sb_entry_dtype(&plan->entries[i], dtype),
+                                    error));
     *out = (selection){&FORMATS[format], dtype, plan->entries + first, count};
     return SB_OK;
 }

@@ -79,7 +79,7 @@ typedef struct sb_plan_info {
     uint64_t seed; /* the defaults that the layout set */
     const char *dtype;
     size_t tensor_count;
-    size_t unsaved_count; /* more tensors, numbered after those, which a whole file leaves out */
+    size_t unsaved_count;   /* more tensors, numbered after those, which a whole file leaves out */
     uint64_t element_count; /* over the saved tensors */
     uint64_t byte_count;    /* of their data, in the default dtype */
 } sb_plan_info;

@@ -60,8 +60,7 @@ static sb_status check_and_total(sb_plan *plan, sb_error *error) {
         if (i >= plan->saved_count)
             continue;
         plan->element_count += entry->element_count;
-        plan->byte_count +=
-            entry->element_count * sb_dtypes[dtype].size;
+        plan->byte_count += entry->element_count * sb_dtypes[dtype].size;
         if (plan->element_count > SB_MOST_ELEMENTS)
             return SB_FAIL(error, SB_TOO_LARGE, entry->path->parent,
                            "too many elements in all; the limit is 2^59");
@@ -72,9 +71,9 @@ static sb_status check_and_total(sb_plan *plan, sb_error *error) {
 enum { VERSION, DTYPE, SEED, FRAMEWORK, TENSORS, UNSAVED, LAYERS, INPUT, RECIPE, RULES, KEY_COUNT };
 
 static const char *const KEYS[KEY_COUNT] = {
-    [VERSION] = "version",     [DTYPE] = "dtype",     [SEED] = "seed",
-    [FRAMEWORK] = "framework", [TENSORS] = "tensors", [UNSAVED] = "unsaved", [LAYERS] = "layers",
-    [INPUT] = "input",         [RECIPE] = "recipe",   [RULES] = "rules",
+    [VERSION] = "version", [DTYPE] = "dtype",     [SEED] = "seed",     [FRAMEWORK] = "framework",
+    [TENSORS] = "tensors", [UNSAVED] = "unsaved", [LAYERS] = "layers", [INPUT] = "input",
+    [RECIPE] = "recipe",   [RULES] = "rules",
 };
 
 static sb_status read_defaults(sb_builder *builder, const sb_json *given, sb_error *error) {

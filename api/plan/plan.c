@@ -19,7 +19,7 @@ sb_plan_info sb_plan_describe(const sb_plan *plan) {
     return (sb_plan_info){.seed = plan->seed,
                           .dtype = sb_dtype_names[plan->dtype].plan,
                           .tensor_count = plan->saved_count,
-.unsaved_count = plan->entry_count - plan->saved_count,
+                          .unsaved_count = plan->entry_count - plan->saved_count,
                           .element_count = plan->element_count,
                           .byte_count = plan->byte_count};
 }

@@ -39,9 +39,9 @@ struct sb_plan {
     uint64_t seed;
     sb_entry *entries;
     size_t entry_count;
-    size_t saved_count; /* the first entries; a whole file leaves out the rest */
+    size_t saved_count;                 /* the first entries; a whole file leaves out the rest */
     uint64_t element_count, byte_count; /* of those */
-    sb_label *labels; /* the names and aliases, sorted for searching */
+    sb_label *labels;                   /* the names and aliases, sorted for searching */
     size_t label_count;
 };
 

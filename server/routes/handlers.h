@@ -12,6 +12,8 @@ typedef enum sb_parameter {
     SB_TENSOR,
     SB_SLICE,
     SB_FORMAT,
+    SB_MODE,
+    SB_BATCH_SIZE,
     SB_PARAMETER_COUNT
 } sb_parameter;
 
@@ -28,7 +30,8 @@ typedef sb_status sb_handler(sb_response *response, sb_call *call, sb_error *err
 sb_handler sb_post_weights, sb_get_weights, sb_get_tensor;
 sb_handler sb_post_plan, sb_list_plans, sb_get_plan, sb_delete_plan;
 sb_handler sb_post_file, sb_list_files, sb_get_file, sb_delete_file;
-sb_handler sb_get_health, sb_get_openapi;
+sb_handler sb_get_health, sb_get_openapi, sb_get_page, sb_post_resolve;
+sb_handler sb_post_probe, sb_post_calibrate;
 
 /* Lease the plan of the call's body, or the stored plan of its id. */
 sb_status sb_call_lease_body(sb_call *call, sb_error *error);

@@ -6,13 +6,16 @@
 #include <string.h>
 
 static const char *const PARAMETERS[SB_PARAMETER_COUNT] = {
-    [SB_ID] = "id",         [SB_SEED] = "seed",   [SB_DTYPE] = "dtype",
-    [SB_TENSOR] = "tensor", [SB_SLICE] = "slice", [SB_FORMAT] = "format",
+    [SB_ID] = "id",       [SB_SEED] = "seed",
+    [SB_DTYPE] = "dtype", [SB_TENSOR] = "tensor",
+    [SB_SLICE] = "slice", [SB_FORMAT] = "format",
+    [SB_MODE] = "mode",   [SB_BATCH_SIZE] = "batch_size",
 };
 
 enum {
     MODEL = 1 << SB_SEED | 1 << SB_DTYPE,
     PIECE = 1 << SB_SLICE | 1 << SB_FORMAT,
+    PROBE = 1 << SB_SEED | 1 << SB_MODE | 1 << SB_BATCH_SIZE,
 };
 
 /* {id} is one segment. {name} is the rest of the path, since a tensor's name may have slashes. */
@@ -32,6 +35,11 @@ static const struct route {
     {"POST", "/v1/files", sb_post_file, MODEL},
     {"GET", "/v1/files/{id}", sb_get_file, 0},
     {"DELETE", "/v1/files/{id}", sb_delete_file, 0},
+    {"POST", "/v1/resolve", sb_post_resolve, 0},
+    {"POST", "/v1/probe", sb_post_probe, PROBE},
+    {"POST", "/v1/calibrate", sb_post_calibrate, PROBE},
+    {"GET", "/", sb_get_page, 0},
+    {"GET", "/page/{name}", sb_get_page, 0},
     {"GET", "/healthz", sb_get_health, 0},
     {"GET", "/openapi.json", sb_get_openapi, 0},
 };

@@ -1,0 +1,6 @@
+#include "command.h"
+
+sb_status sb_inspect_file(const sb_arguments *arguments, sb_error *error) {
+    (void)arguments;
+    return SB_FAIL(error, SB_NOT_FOUND, NULL, "this command is not built yet");
+}
