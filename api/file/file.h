@@ -29,6 +29,22 @@ struct sb_file {
     struct sha256_ctx identity; /* all that the id hashes but the seed */
 };
 
+/* The options, understood. */
+typedef struct sb_selection {
+    const struct sb_format *format;
+    sb_dtype dtype;
+    const sb_entry *entries;
+    size_t count;
+    const char *slice;
+    sb_cache *cache;
+} sb_selection;
+
+/* `options` may be NULL. Call it between sb_numerics_enter and sb_numerics_leave. */
+sb_status sb_select(sb_selection *out, const sb_plan *plan, const sb_file_options *options,
+                    sb_error *error);
+bool sb_selection_is_safetensors(const sb_selection *chosen);
+sb_status sb_file_open_selection(sb_file **out, const sb_selection *chosen, sb_error *error);
+
 /* What a file says of itself. */
 typedef struct sb_file_origin {
     const char *plan;

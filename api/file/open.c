@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const struct format {
+static const struct sb_format {
     const char *name;
     bool widest_first;
     sb_status (*write_header)(sb_file *file, const sb_file_origin *origin, sb_error *error);
@@ -20,16 +20,10 @@ static const struct format {
     {"raw", false, NULL},
 };
 
-/* The options, understood. */
-typedef struct selection {
-    const struct format *format;
-    sb_dtype dtype;
-    const sb_entry *entries;
-    size_t count;
-} selection;
-
-static sb_status select_tensors(selection *out, const sb_plan *plan, const sb_file_options *options,
-                                sb_error *error) {
+sb_status sb_select(sb_selection *out, const sb_plan *plan, const sb_file_options *options,
+                    sb_error *error) {
+    static const sb_file_options DEFAULTS = SB_FILE_OPTIONS;
+    options = options ? options : &DEFAULTS;
     if (options->version != 1)
         return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
                        "unknown options version %u; start from SB_FILE_OPTIONS", options->version);
@@ -48,17 +42,20 @@ static sb_status select_tensors(selection *out, const sb_plan *plan, const sb_fi
     for (size_t i = first; i < first + count && dtype != plan->dtype; i++)
         SB_TRY(sb_entry_check_dtype(&plan->entries[i], sb_entry_dtype(&plan->entries[i], dtype),
                                     error));
-    *out = (selection){&FORMATS[format], dtype, plan->entries + first, count};
+    *out = (sb_selection){&FORMATS[format], dtype,         plan->entries + first, count,
+                          options->slice,   options->cache};
     return SB_OK;
 }
 
-static sb_status cut(sb_file *file, const selection *chosen, const char *slice, sb_error *error) {
+bool sb_selection_is_safetensors(const sb_selection *chosen) { return chosen->format == FORMATS; }
+
+static sb_status cut(sb_file *file, const sb_selection *chosen, sb_error *error) {
     const sb_path *path = SB_FIELD(NULL, "slice");
     if (chosen->count != 1)
         return SB_FAIL(error, SB_INVALID_ARGUMENT, path,
                        "a slice is of one tensor; name it with the tensor option");
     const sb_tensor *tensor = &chosen->entries->tensor;
-    SB_TRY(sb_slice_parse(&file->slice, slice, tensor, SB_INVALID_ARGUMENT, path, error));
+    SB_TRY(sb_slice_parse(&file->slice, chosen->slice, tensor, SB_INVALID_ARGUMENT, path, error));
     file->is_sliced = file->slice.dropped != 0;
     for (size_t axis = 0; axis < tensor->rank; axis++)
         file->is_sliced |= sb_extent(file->slice.box[axis]) != tensor->shape[axis];
@@ -87,7 +84,7 @@ static void add_section(sb_file *file, const sb_entry *entry, sb_dtype dtype) {
     file->size += section->byte_count;
 }
 
-static sb_status lay_out_data(sb_file *file, const selection *chosen, sb_error *error) {
+static sb_status lay_out_data(sb_file *file, const sb_selection *chosen, sb_error *error) {
     file->sections = malloc((chosen->count + 1) * sizeof *file->sections);
     if (!file->sections)
         return SB_FAIL_MEMORY(error);
@@ -110,7 +107,7 @@ static void start_identity(sb_file *file, const sb_file_origin *origin) {
         sha256_update(&file->identity, strlen(pieces[i]), (const uint8_t *)pieces[i]);
 }
 
-static sb_status describe(sb_file *file, const selection *chosen, sb_error *error) {
+static sb_status describe(sb_file *file, const sb_selection *chosen, sb_error *error) {
     sb_text plan = {0};
     sb_text slice = {0};
     sb_plan_write(&plan, chosen->entries, chosen->count, chosen->dtype);
@@ -141,34 +138,39 @@ static sb_status find_cache(sb_file *file, sb_cache *shared, sb_error *error) {
     return SB_OK;
 }
 
-static sb_status build(sb_file *file, const sb_plan *plan, const sb_file_options *options,
-                       sb_error *error) {
-    selection chosen = {0};
+static sb_status build(sb_file *file, const sb_selection *chosen, sb_error *error) {
     SB_TRY(sb_kernel_choose(&file->kernel, error));
-    SB_TRY(select_tensors(&chosen, plan, options, error));
-    if (options->slice)
-        SB_TRY(cut(file, &chosen, options->slice, error));
-    SB_TRY(lay_out_data(file, &chosen, error));
-    SB_TRY(find_cache(file, options->cache, error));
-    file->format = chosen.format->name;
-    return describe(file, &chosen, error);
+    if (chosen->slice)
+        SB_TRY(cut(file, chosen, error));
+    SB_TRY(lay_out_data(file, chosen, error));
+    SB_TRY(find_cache(file, chosen->cache, error));
+    file->format = chosen->format->name;
+    return describe(file, chosen, error);
 }
 
-sb_status sb_file_open(sb_file **out, const sb_plan *plan, const sb_file_options *options,
-                       sb_error *error) {
-    static const sb_file_options DEFAULTS = SB_FILE_OPTIONS;
+sb_status sb_file_open_selection(sb_file **out, const sb_selection *chosen, sb_error *error) {
     *out = NULL;
     sb_file *file = calloc(1, sizeof *file);
     if (!file)
         return SB_FAIL_MEMORY(error);
     sb_numerics saved = sb_numerics_enter();
-    sb_status status = build(file, plan, options ? options : &DEFAULTS, error);
+    sb_status status = build(file, chosen, error);
     sb_numerics_leave(saved);
     if (status == SB_OK)
         *out = file;
     else
         sb_file_free(file);
     return status;
+}
+
+sb_status sb_file_open(sb_file **out, const sb_plan *plan, const sb_file_options *options,
+                       sb_error *error) {
+    *out = NULL;
+    sb_selection chosen;
+    sb_numerics saved = sb_numerics_enter();
+    sb_status status = sb_select(&chosen, plan, options, error);
+    sb_numerics_leave(saved);
+    return status == SB_OK ? sb_file_open_selection(out, &chosen, error) : status;
 }
 
 void sb_file_free(sb_file *file) {

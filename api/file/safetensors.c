@@ -12,11 +12,15 @@ size_t sb_safetensors_seed_field(char out[SB_SEED_FIELD_SIZE], uint64_t seed) {
     return (size_t)snprintf(out, SB_SEED_FIELD_SIZE, "\"%" PRIu64 "\"", seed);
 }
 
+void sb_file_add_seed_field(sb_file *file) {
+    file->seed_offset = file->header.length;
+    sb_text_repeat(&file->header, ' ', SB_SEED_FIELD_SIZE - 1);
+}
+
 static void write_metadata(sb_file *file, const sb_file_origin *origin) {
     sb_text *header = &file->header;
     sb_text_add(header, "\"__metadata__\":{\"format\":\"pt\",\"" SB_METADATA_SEED "\":");
-    file->seed_offset = header->length;
-    sb_text_repeat(header, ' ', SB_SEED_FIELD_SIZE - 1);
+    sb_file_add_seed_field(file);
     if (*origin->slice) {
         sb_text_add(header, ",\"" SB_METADATA_SLICE "\":");
         sb_text_json_string(header, origin->slice);
@@ -61,7 +65,7 @@ sb_status sb_safetensors_write_header(sb_file *file, const sb_file_origin *origi
     if (length > SB_LONGEST_SAFETENSORS_HEADER)
         return SB_FAIL(error, SB_TOO_LARGE, SB_FIELD(NULL, "tensors"),
                        "the safetensors header would have %" PRIu64 " bytes, and its readers take "
-                       "%d at most; split the layout, fetch tensors singly, or use the format raw",
+                       "%d at most; shard the file, fetch tensors singly, or use the format raw",
                        length, SB_LONGEST_SAFETENSORS_HEADER);
     return SB_OK;
 }

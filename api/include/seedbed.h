@@ -159,7 +159,7 @@ SB_API sb_status sb_file_open(sb_file **out, const sb_plan *plan, const sb_file_
                               sb_error *error);
 SB_API void sb_file_free(sb_file *file);
 
-/* "safetensors", "npy" or "raw". */
+/* "safetensors", "npy" or "raw", or "json" for the index of a split. */
 SB_API const char *sb_file_format(const sb_file *file);
 
 /* In bytes, whatever the seed. */
@@ -195,6 +195,40 @@ typedef sb_status sb_sink(void *context, const void *bytes, size_t length, sb_er
 /* Hands the whole file to `sink`, computing a little ahead while the sink works. */
 SB_API sb_status sb_file_stream(const sb_file *file, uint64_t seed, unsigned threads, sb_sink *sink,
                                 void *context, sb_error *error);
+
+/* ---- Splits ---- */
+
+/* A plan as the files of a Hugging Face model: model.safetensors if one suffices, or else
+   model-00001-of-00003.safetensors and so on, and last their index. Each serves every seed. */
+typedef struct sb_split sb_split;
+
+#define SB_WHOLE_NAME "model.safetensors"
+#define SB_INDEX_NAME "model.safetensors.index.json"
+
+/* A file has at most `most_bytes`, and a header that the Hub's client takes, unless it holds just
+   one tensor. `options` may be NULL, and must not choose a tensor or another format. The split
+   borrows `plan`, never changes, and need not outlive its files. */
+SB_API sb_status sb_split_create(sb_split **out, const sb_plan *plan, uint64_t most_bytes,
+                                 const sb_file_options *options, sb_error *error);
+SB_API void sb_split_free(sb_split *split);
+
+/* How many files there are, the index included. */
+SB_API size_t sb_split_count(const sb_split *split);
+
+typedef struct sb_split_info {
+    char name[64];
+    bool is_index;
+    uint64_t data_bytes; /* of its tensors */
+} sb_split_info;
+
+/* For these two, `index` must be below the count. Opening takes time in proportion to the tensors
+   that the file lists, which for the index is all of them. */
+SB_API sb_split_info sb_split_describe(const sb_split *split, size_t index);
+SB_API sb_status sb_split_open(sb_file **out, const sb_split *split, size_t index, sb_error *error);
+
+/* The index of the file with this name, or SB_NOT_FOUND. */
+SB_API sb_status sb_split_find(size_t *out, const sb_split *split, const char *name,
+                               sb_error *error);
 
 /* ---- Verifying ---- */
 

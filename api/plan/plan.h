@@ -65,6 +65,9 @@ sb_status sb_plan_index(sb_plan *plan, sb_error *error);
 /* After sb_plan_index has failed: whether this name is one that it found repeated. */
 bool sb_plan_has_twice(const sb_plan *plan, const char *name);
 
+/* A tensor's line in the canonical text. */
+void sb_entry_write(sb_text *text, const sb_entry *entry);
+
 /* A file's copy of its plan: the canonical text of some entries, without a seed. */
 void sb_plan_write(sb_text *text, const sb_entry *entries, size_t count, sb_dtype dtype);
 

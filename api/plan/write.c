@@ -20,7 +20,7 @@ static void write_parts(sb_text *text, const sb_tensor *tensor) {
     }
 }
 
-static void write_entry(sb_text *text, const sb_entry *entry) {
+void sb_entry_write(sb_text *text, const sb_entry *entry) {
     const sb_tensor *tensor = &entry->tensor;
     sb_text_add(text, "{\"name\":");
     sb_text_json_string(text, entry->name);
@@ -49,7 +49,7 @@ static void write_entries(sb_text *text, const char *key, const sb_entry *entrie
     sb_text_format(text, ",\"%s\":[", key);
     for (size_t i = 0; i < count; i++) {
         sb_text_add(text, i ? ",\n" : "\n");
-        write_entry(text, &entries[i]);
+        sb_entry_write(text, &entries[i]);
     }
     sb_text_add(text, "\n]");
 }

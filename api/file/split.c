@@ -1,0 +1,187 @@
+/* Divides a plan between safetensors files, and writes their index. docs/files.md has the rule. */
+#include "file.h"
+#include "numerics.h"
+#include "safetensors.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The most that a header spends beside the texts that header_bytes measures. */
+enum { BYTES_PER_FILE = 256, BYTES_PER_TENSOR = 128 };
+
+enum { HEADER_LIMIT = 25000000 }; /* of the Hub client's metadata call */
+
+typedef struct piece {
+    size_t first, count; /* of the selection's entries */
+    uint64_t data_bytes;
+} piece;
+
+struct sb_split {
+    sb_selection whole;
+    piece *pieces;
+    size_t piece_count;
+    uint64_t data_bytes;
+};
+
+/* What a tensor adds to a header at most, wherever its data lies. */
+static uint64_t header_bytes(const sb_entry *entry, sb_text *line, sb_text *quoted) {
+    line->length = quoted->length = 0;
+    sb_entry_write(line, entry);
+    sb_text_json_string(quoted, line->failed ? "" : line->data);
+    sb_text_json_string(quoted, entry->name);
+    sb_text_integers(quoted, entry->tensor.shape, entry->tensor.rank, ",");
+    return quoted->length + BYTES_PER_TENSOR;
+}
+
+static sb_status divide(sb_split *split, uint64_t most_bytes, sb_error *error) {
+    const sb_selection *whole = &split->whole;
+    piece *last = split->pieces = calloc(whole->count + 1, sizeof *last);
+    if (!last)
+        return SB_FAIL_MEMORY(error);
+    sb_text line = {0};
+    sb_text quoted = {0};
+    uint64_t header = BYTES_PER_FILE;
+    for (size_t i = 0; i < whole->count; i++) {
+        const sb_entry *entry = &whole->entries[i];
+        uint64_t data = entry->element_count * sb_dtypes[sb_entry_dtype(entry, whole->dtype)].size;
+        uint64_t cost = header_bytes(entry, &line, &quoted);
+        header += cost;
+        if (last->count &&
+            (header >= HEADER_LIMIT || header + last->data_bytes + data > most_bytes)) {
+            *++last = (piece){.first = i};
+            header = BYTES_PER_FILE + cost;
+        }
+        last->count++;
+        last->data_bytes += data;
+        split->data_bytes += data;
+    }
+    split->piece_count = (size_t)(last - split->pieces) + 1;
+    free(line.data);
+    free(quoted.data);
+    return line.failed || quoted.failed ? SB_FAIL_MEMORY(error) : SB_OK;
+}
+
+static sb_status build(sb_split *split, const sb_plan *plan, uint64_t most_bytes,
+                       const sb_file_options *options, sb_error *error) {
+    SB_TRY(sb_select(&split->whole, plan, options, error));
+    if (!sb_selection_is_safetensors(&split->whole) ||
+        (options && (options->tensor || options->slice)))
+        return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
+                       "only a whole plan in safetensors can be split into files");
+    return divide(split, most_bytes, error);
+}
+
+sb_status sb_split_create(sb_split **out, const sb_plan *plan, uint64_t most_bytes,
+                          const sb_file_options *options, sb_error *error) {
+    *out = NULL;
+    sb_split *split = calloc(1, sizeof *split);
+    if (!split)
+        return SB_FAIL_MEMORY(error);
+    sb_numerics saved = sb_numerics_enter();
+    sb_status status = build(split, plan, most_bytes, options, error);
+    sb_numerics_leave(saved);
+    if (status == SB_OK)
+        *out = split;
+    else
+        sb_split_free(split);
+    return status;
+}
+
+void sb_split_free(sb_split *split) {
+    if (split)
+        free(split->pieces);
+    free(split);
+}
+
+size_t sb_split_count(const sb_split *split) {
+    return split->piece_count + (split->piece_count > 1);
+}
+
+sb_split_info sb_split_describe(const sb_split *split, size_t index) {
+    if (index == split->piece_count)
+        return (sb_split_info){.name = SB_INDEX_NAME, .is_index = true};
+    sb_split_info info = {.name = SB_WHOLE_NAME, .data_bytes = split->pieces[index].data_bytes};
+    if (split->piece_count > 1)
+        snprintf(info.name, sizeof info.name, "model-%05zu-of-%05zu.safetensors", index + 1,
+                 split->piece_count);
+    return info;
+}
+
+sb_status sb_split_find(size_t *out, const sb_split *split, const char *name, sb_error *error) {
+    const char *cursor = name;
+    uint64_t number = sb_split_count(split); /* the only file, or the index */
+    if (sb_text_skip(&cursor, "model-"))
+        sb_text_read_integer(&number, &cursor);
+    if (number - 1 >= sb_split_count(split) ||
+        strcmp(sb_split_describe(split, number - 1).name, name) != 0)
+        return SB_FAIL(error, SB_NOT_FOUND, NULL, "the model has no file \"%s\"", SB_SHOW(name));
+    *out = number - 1;
+    return SB_OK;
+}
+
+static sb_status open_piece(sb_file **out, const sb_split *split, size_t index, sb_error *error) {
+    sb_selection some = split->whole;
+    some.entries += split->pieces[index].first;
+    some.count = split->pieces[index].count;
+    return sb_file_open_selection(out, &some, error);
+}
+
+static sb_status write_ids(sb_text *text, const sb_split *split, sb_error *error) {
+    for (size_t i = 0; i < split->piece_count; i++) {
+        sb_file *file;
+        char id[SB_ID_SIZE];
+        SB_TRY(open_piece(&file, split, i, error));
+        sb_file_id(id, file, 0);
+        sb_file_free(file);
+        sb_text_format(text, "%s\n\"%s\":\"%s\"", i ? "," : "", sb_split_describe(split, i).name,
+                       id);
+    }
+    return SB_OK;
+}
+
+static void write_weight_map(sb_text *text, const sb_split *split) {
+    for (size_t i = 0; i < split->piece_count; i++) {
+        const piece *p = &split->pieces[i];
+        sb_split_info info = sb_split_describe(split, i);
+        for (size_t entry = p->first; entry < p->first + p->count; entry++) {
+            sb_text_add(text, entry ? ",\n" : "\n");
+            sb_text_json_string(text, split->whole.entries[entry].name);
+            sb_text_add(text, ":");
+            sb_text_json_string(text, info.name);
+        }
+    }
+}
+
+/* The index is a file that is all header. */
+static sb_status write_index(sb_file *file, const sb_split *split, sb_error *error) {
+    sb_text *text = &file->header;
+    sb_text_add(text, "{\"metadata\":{\"total_size\":");
+    sb_text_integer(text, split->data_bytes);
+    sb_text_add(text, "},\"seedbed\":{\"seed\":");
+    sb_file_add_seed_field(file);
+    sb_text_add(text, ",\"ids\":{");
+    SB_TRY(write_ids(text, split, error));
+    sb_text_add(text, "\n}},\"weight_map\":{");
+    write_weight_map(text, split);
+    sb_text_add(text, "\n}}\n");
+    if (text->failed)
+        return SB_FAIL_MEMORY(error);
+    file->format = "json";
+    file->size = text->length;
+    sha256_init(&file->identity);
+    sha256_update(&file->identity, text->length, (const uint8_t *)text->data);
+    return SB_OK;
+}
+
+sb_status sb_split_open(sb_file **out, const sb_split *split, size_t index, sb_error *error) {
+    if (index < split->piece_count)
+        return open_piece(out, split, index, error);
+    *out = calloc(1, sizeof **out);
+    sb_status status = *out ? write_index(*out, split, error) : SB_FAIL_MEMORY(error);
+    if (status != SB_OK) {
+        sb_file_free(*out);
+        *out = NULL;
+    }
+    return status;
+}
