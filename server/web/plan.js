@@ -1,0 +1,96 @@
+// The plan's table. Only the rows in view exist, so its length does not matter.
+import { byId, html } from "./dom.js";
+import { bytes, count, roughly, shape, visible } from "./format.js";
+
+const ROW_PIXELS = 30; // as --row in plan.css
+const ROWS_IN_VIEW = 8;
+
+const [grid, body, filter] = ["tensors", "rows", "filter"].map(byId);
+let all = [];
+let shown = [];
+let position = 0; // of the selected one among those
+let listener;
+
+function row(index) {
+  const { tensor, origin } = shown[index];
+  const parts = tensor.parts ? `, ${count(tensor.parts.length, "part")}` : "";
+  const cells = [visible(tensor.name), shape(tensor.shape), origin.summary + parts, origin.set_by];
+  const node = html(
+    "div",
+    {
+      role: "row",
+      id: `row-${index}`,
+      "aria-rowindex": index + 2,
+      "aria-selected": index === position,
+    },
+    cells.map((text) => html("span", { role: "gridcell", title: text }, text)),
+  );
+  node.style.top = `${index * ROW_PIXELS}px`;
+  node.addEventListener("click", () => select(index));
+  return node;
+}
+
+function draw() {
+  const first = Math.max(Math.floor(grid.scrollTop / ROW_PIXELS) - ROWS_IN_VIEW, 0);
+  const indices = new Set(Array.from({ length: 3 * ROWS_IN_VIEW }, (_, i) => first + i));
+  indices.add(position); // a screen reader's cursor is on it
+  const existing = [...indices].filter((index) => index < shown.length);
+  body.replaceChildren(...existing.sort((a, b) => a - b).map(row));
+}
+
+function select(index) {
+  position = Math.max(Math.min(index, shown.length - 1), 0);
+  const top = position * ROW_PIXELS;
+  const room = grid.clientHeight - 2 * ROW_PIXELS; // less the heading, and the row itself
+  grid.scrollTop = Math.min(Math.max(grid.scrollTop, top - room), top);
+  grid.setAttribute("aria-activedescendant", shown.length ? `row-${position}` : "");
+  draw();
+  listener(shown[position]);
+}
+
+function applyFilter() {
+  const selected = shown[position]?.tensor.name;
+  const wanted = filter.value.trim().toLowerCase();
+  const matches = (name) => name.toLowerCase().includes(wanted);
+  shown = all.filter(({ tensor }) => matches(tensor.name) || tensor.aliases?.some(matches));
+  body.style.height = `${shown.length * ROW_PIXELS}px`;
+  grid.setAttribute("aria-rowcount", shown.length + 1);
+  select(shown.findIndex(({ tensor }) => tensor.name === selected));
+}
+
+// Takes the answer of /v1/resolve.
+export function show({ plan, origins, elements, data_bytes }) {
+  all = plan.tensors.concat(plan.unsaved ?? []).map((tensor, i) => ({
+    tensor,
+    origin: origins[i],
+    dtype: tensor.dtype ?? plan.dtype,
+    isSaved: i < plan.tensors.length,
+  }));
+  const totals = [count(plan.tensors.length, "tensor"), `${roughly(elements)} values`];
+  byId("totals").textContent = [...totals, bytes(data_bytes)].join(" · ");
+  applyFilter();
+}
+
+export function reset() {
+  filter.value = "";
+}
+
+// `onSelect` gets {tensor, origin, dtype, isSaved}, or nothing if the table is empty.
+export function start(onSelect) {
+  listener = onSelect;
+  filter.addEventListener("input", applyFilter);
+  grid.addEventListener("scroll", draw);
+  grid.addEventListener("keydown", (event) => {
+    const step = {
+      ArrowUp: -1,
+      ArrowDown: 1,
+      PageUp: -ROWS_IN_VIEW,
+      PageDown: ROWS_IN_VIEW,
+      Home: -Infinity,
+      End: Infinity,
+    }[event.key];
+    if (!step) return;
+    event.preventDefault();
+    select(position + step);
+  });
+}
