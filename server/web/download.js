@@ -4,7 +4,7 @@ import { byId, saveAs } from "./dom.js";
 import { bytes, fileName, unicodeEscape } from "./format.js";
 import { tokensOf } from "./source.js";
 
-const MOST_SHOWN = 4000; // characters of the layout in the line
+const MOST_SHOWN = 40; // characters of the layout in the line
 
 const [dtype, download, copy] = ["dtype", "download", "copy-curl"].map(byId);
 const [preview, status] = ["curl", "download-status"].map(byId);
@@ -17,14 +17,14 @@ const report = (text) => (status.textContent = text);
 
 // One line of printable ASCII. Outside its strings JSON has nothing else, and within them an escape
 // means the same, so no quote, tab or locale can trouble the shell or the terminal.
-function quoted(text) {
+function asOneLine(text) {
   const line = Array.from(tokensOf(text), ([token]) => token).join("");
-  return `'${line.replace(/[^ -&(-~]/g, unicodeEscape)}'`;
+  return line.replace(/[^ -&(-~]/g, unicodeEscape);
 }
 
 // printf is built into the shell, so the layout may be longer than a program's arguments can be.
 const curlLine = (layout) =>
-  `printf %s ${layout} | curl -f -d @- -o ${fileName(current.name, "safetensors")} ` +
+  `printf %s '${layout}' | curl -f -d @- -o ${fileName(current.name, "safetensors")} ` +
   `'${urlOf("v1/weights", query()).replaceAll("'", "%27")}'`;
 
 function dataBytes({ tensors, dtype: planDtype }) {
@@ -38,7 +38,7 @@ function draw() {
   const { text, plan } = current;
   dtype.options[0].textContent = `${plan.dtype}, the layout's`;
   download.textContent = `Download ${bytes(dataBytes(plan))}`;
-  preview.textContent = curlLine(text.length <= MOST_SHOWN ? quoted(text) : "'…'");
+  preview.textContent = curlLine(`${asOneLine(text.slice(0, MOST_SHOWN))}…`);
   report("");
 }
 
@@ -82,6 +82,6 @@ download.addEventListener("click", () => {
 });
 
 copy.addEventListener("click", () => {
-  const isCopied = copyText(curlLine(quoted(current.text)));
+  const isCopied = copyText(curlLine(asOneLine(current.text)));
   report(isCopied ? "Copied." : "The browser did not allow copying.");
 });
