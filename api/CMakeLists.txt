@@ -18,3 +18,7 @@ foreach(library seedbed_static seedbed)
     target_include_directories(${library} INTERFACE include)
 endforeach()
 set_target_properties(seedbed PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+# A wheel cannot hold links, so its copy has the plain name.
+install(PROGRAMS $<TARGET_FILE:seedbed> DESTINATION seedbed RENAME libseedbed.so
+    COMPONENT python EXCLUDE_FROM_ALL)

@@ -1,5 +1,8 @@
 /* Fills shards on the CPU. Their elements are numbered end to end and cut into equal tasks, so that
-   one huge tensor and ten thousand tiny ones are shared out alike. */
+   one huge tensor and ten thousand tiny ones are shared out alike.
+
+   The threads are not OpenMP's. A trainer shares that runtime with PyTorch, and in a forked child
+   it waits for ever for its parent's workers. */
 #include "parallel.h"
 #include "shard.h"
 
@@ -12,7 +15,6 @@ typedef struct filling {
     const sb_shard_job *jobs;
     uint64_t *ends; /* for each job, the number that follows its last element */
     size_t count;
-    _Atomic sb_fill_result result;
 } filling;
 
 static size_t job_at(const filling *f, uint64_t element) {
@@ -27,26 +29,27 @@ static size_t job_at(const filling *f, uint64_t element) {
     return low;
 }
 
-static void fill_task(void *context, uint64_t task) {
-    filling *f = context;
+static bool fill_task(void *context, uint64_t task) {
+    const filling *f = context;
     uint64_t at = task * TASK_ELEMENTS;
     uint64_t end = sb_least(at + TASK_ELEMENTS, f->ends[f->count - 1]);
-    for (size_t i = job_at(f, at); at < end && f->result == SB_FILLED; i++) {
+    for (size_t i = job_at(f, at); at < end; i++) {
         const sb_shard_job *shard = &f->jobs[i];
         uint64_t first = at - (f->ends[i] - shard->element_count);
         uint64_t count = sb_least(f->ends[i], end) - at;
         if (count == 0)
             continue;
         char *out = shard->out + first * sb_dtypes[shard->job.dtype].size;
-        sb_fill_result result = sb_fill(out, &shard->job, first, count);
-        if (result != SB_FILLED)
-            f->result = result;
+        if (sb_fill(out, &shard->job, first, count) != SB_FILLED)
+            return false;
         at += count;
     }
+    return true;
 }
 
 static sb_status fill(sb_shard_job *jobs, size_t count, unsigned threads, sb_error *error) {
-    filling f = {jobs, calloc(count, sizeof *f.ends), count, SB_FILLED};
+    filling f = {jobs, calloc(count, sizeof *f.ends), count};
+    sb_fill_result result = SB_FILL_NO_MEMORY;
     sb_slab_source slabs = {.cache = sb_slab_cache_create(SB_OWN_CACHE_BYTES, false),
                             .threads = threads};
     if (f.ends && slabs.cache) {
@@ -56,13 +59,11 @@ static sb_status fill(sb_shard_job *jobs, size_t count, unsigned threads, sb_err
             jobs[i].job.slabs = slabs;
         }
         uint64_t tasks = (total + TASK_ELEMENTS - 1) / TASK_ELEMENTS;
-        sb_parallel_each(tasks, sb_parallel_threads(threads, tasks), fill_task, &f);
-    } else {
-        f.result = SB_FILL_NO_MEMORY;
+        result = sb_parallel_spawn(tasks, threads, fill_task, &f, &(sb_stop){0});
     }
     sb_cache_free(slabs.cache);
     free(f.ends);
-    return sb_fill_status(f.result, error);
+    return sb_fill_status(result, error);
 }
 
 sb_status sb_shards_fill(const sb_shard *shards, size_t count, const sb_plan *plan, uint64_t seed,

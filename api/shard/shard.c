@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 _Static_assert(sizeof(sb_span) == 2 * sizeof(uint64_t), "a caller's box is read as spans");
 
@@ -70,4 +71,15 @@ sb_status sb_shards_resolve(sb_shard_job **out, const sb_shard *shards, size_t c
     }
     sb_numerics_leave(saved);
     return status;
+}
+
+sb_status sb_shard_slice(uint64_t *box, uint32_t *dropped, const sb_plan *plan, size_t tensor,
+                         const char *slice, sb_error *error) {
+    const sb_tensor *whole = &plan->entries[tensor].tensor;
+    sb_slice parsed;
+    SB_TRY(
+        sb_slice_parse(&parsed, slice, whole, SB_INVALID_ARGUMENT, SB_FIELD(NULL, "slice"), error));
+    memcpy(box, parsed.box, whole->rank * sizeof *parsed.box);
+    *dropped = parsed.dropped;
+    return SB_OK;
 }

@@ -1,0 +1,204 @@
+"""Plans, and their weights as NumPy arrays."""
+
+import ctypes
+import operator
+import os
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from types import EllipsisType
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from . import _library as c
+from ._library import Box, Error, ShardFields
+from ._source import Source, layout_text, promised_id
+
+Index = int | slice | EllipsisType
+
+_NUMPY_KINDS = {"f": "float", "i": "int", "u": "uint"}
+
+
+class Tensor(NamedTuple):
+    """One of a plan's tensors."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    aliases: tuple[str, ...]
+    init: str  # for people
+    number: int  # its place in the plan
+
+
+def numpy_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    """NumPy's type for one of a plan's names, which win over its own: "i8" is one byte here."""
+    if isinstance(dtype, str) and dtype in ("bf16", "bfloat16"):
+        try:
+            import ml_dtypes
+        except ImportError:
+            raise Error('NumPy has no bf16; install ml_dtypes, or ask for dtype="f32"') from None
+        return np.dtype(ml_dtypes.bfloat16)
+    if isinstance(dtype, str) and dtype[1:] in ("8", "16", "32", "64"):
+        dtype = _NUMPY_KINDS.get(dtype[0], dtype[0]) + dtype[1:]
+    return np.dtype(dtype).newbyteorder("=")
+
+
+def _slice_text(index: str | Index | tuple[Index, ...]) -> str:
+    if isinstance(index, str):
+        return index
+    if isinstance(index, tuple):
+        return ",".join(map(_slice_text, index)) or "..."
+    if isinstance(index, slice):
+        bounds = [index.start, index.stop, *([] if index.step in (None, 1) else [index.step])]
+        return ":".join("" if bound is None else str(bound) for bound in bounds)
+    return "..." if index is ... else str(operator.index(index))
+
+
+def _whole_number(value: int, name: str, most: int) -> int:
+    """ctypes would wrap a number that is out of range."""
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not 0 <= value <= most:
+        raise Error(f"{name}: expected an integer from 0 to {most}, got {value!r}")
+    return operator.index(value)
+
+
+def checked_seed(seed: int) -> int:
+    return _whole_number(seed, "seed", 2**64 - 1)
+
+
+def checked_threads(threads: int | None) -> int:
+    return _whole_number(threads or 0, "threads", c.MOST_THREADS)
+
+
+class Plan:
+    """A layout, resolved. It never changes, so threads may share it, and it can be pickled.
+
+    `source` is a path, a plan's URL, a dict, or JSON text.
+    """
+
+    def __init__(self, source: Source) -> None:
+        text = layout_text(source)
+        self._handle = ctypes.c_void_p()
+        c.plan_parse(ctypes.byref(self._handle), text, len(text))
+        # At exit another thread may still be filling.
+        weakref.finalize(self, c.plan_free, self._handle).atexit = False
+        self._info = c.plan_describe(self._handle)
+        if (promised := promised_id(source)) and promised != self.id:
+            raise Error(f"{source!r} gave the plan {self.id}, which is another", "mismatch")
+
+    @property
+    def seed(self) -> int:
+        """The seed for calls that give none."""
+        return int(self._info.seed)
+
+    @property
+    def dtype(self) -> str:
+        return str(self._info.dtype.decode())
+
+    @cached_property
+    def id(self) -> str:
+        """A hash of the plan's values. Ranks whose ids are equal fill the same model."""
+        digits = ctypes.create_string_buffer(c.ID_SIZE)
+        c.plan_text(None, digits, self._handle)
+        return digits.value.decode()
+
+    @property
+    def text(self) -> str:
+        """The canonical JSON, which the command and the daemon take as a layout."""
+        text = ctypes.c_void_p()
+        c.plan_text(ctypes.byref(text), None, self._handle)
+        return c.take_text(text)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        Path(path).expanduser().write_bytes(self.text.encode())
+
+    @cached_property
+    def tensors(self) -> Mapping[str, Tensor]:
+        """The tensors that a file holds, by name."""
+        return self._describe_each(range(self._info.tensor_count))
+
+    @cached_property
+    def unsaved(self) -> Mapping[str, Tensor]:
+        """The buffers that a file leaves out, by name."""
+        first = self._info.tensor_count
+        return self._describe_each(range(first, first + self._info.unsaved_count))
+
+    def __getitem__(self, name: str) -> Tensor:
+        """The tensor with this name or alias."""
+        number = ctypes.c_size_t()
+        c.tensor_find(ctypes.byref(number), self._handle, c.c_string(name))
+        return self._describe(number.value)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._by_any_name
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.tensors)
+
+    def numpy(
+        self,
+        name: str,
+        seed: int | None = None,
+        *,
+        slice: str | Index | tuple[Index, ...] = "...",
+        dtype: DTypeLike | None = None,
+        threads: int | None = None,
+    ) -> NDArray[Any]:
+        """One tensor's weights, or a slice of them such as ":,512:1024" or `np.s_[:128]`."""
+        tensor = self[name]
+        box, shape = self._cut(tensor, _slice_text(slice))
+        out = np.empty(shape, numpy_dtype(tensor.dtype if dtype is None else dtype))
+        self._fill(
+            [(tensor.number, box, out.dtype.name, out.ctypes.data, out.nbytes)], seed, threads
+        )
+        return out
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.text,)
+
+    def __repr__(self) -> str:
+        return f"<seedbed.Plan: {self._info.tensor_count} tensors, {self._info.byte_count} bytes>"
+
+    # The rest is for the package's other modules.
+
+    @cached_property
+    def _by_any_name(self) -> Mapping[str, Tensor]:
+        named = {**self.tensors, **self.unsaved}
+        return named | {alias: each for each in named.values() for alias in each.aliases}
+
+    def _seed(self, seed: int | None) -> int:
+        return self.seed if seed is None else checked_seed(seed)
+
+    def _fill(self, shards: Sequence[ShardFields], seed: int | None, threads: int | None) -> None:
+        c.shards_fill(
+            c.pack(shards), len(shards), self._handle, self._seed(seed), checked_threads(threads)
+        )
+
+    def _cut(self, tensor: Tensor, text: str) -> tuple[Box, list[int]]:
+        """A slice's box, and its shape without the axes that it drops."""
+        bounds = (ctypes.c_uint64 * (2 * len(tensor.shape)))()
+        dropped = ctypes.c_uint32()
+        c.shard_slice(bounds, ctypes.byref(dropped), self._handle, tensor.number, c.c_string(text))
+        box = tuple(zip(bounds[::2], bounds[1::2], strict=True))
+        return box, [b - a for axis, (a, b) in enumerate(box) if not dropped.value >> axis & 1]
+
+    def _describe(self, number: int) -> Tensor:
+        info = c.tensor_describe(self._handle, number)
+        aliases = info.aliases[: info.alias_count] if info.alias_count else ()
+        return Tensor(
+            info.name.decode(),
+            tuple(info.shape[: info.rank]),
+            info.dtype.decode(),
+            tuple(map(bytes.decode, aliases)),
+            info.init.decode(),
+            number,
+        )
+
+    def _describe_each(self, numbers: range) -> dict[str, Tensor]:
+        return {tensor.name: tensor for tensor in map(self._describe, numbers)}
+
+
+def as_plan(plan: Plan | Source) -> Plan:
+    return plan if isinstance(plan, Plan) else Plan(plan)

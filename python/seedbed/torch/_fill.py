@@ -1,0 +1,121 @@
+"""Putting boxes of a plan's tensors into PyTorch's memory."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+import torch
+
+from .._library import Box, ShardFields, pack
+from .._plan import Plan
+
+DTYPES = {
+    torch.float64: "f64",
+    torch.float32: "f32",
+    torch.float16: "f16",
+    torch.bfloat16: "bf16",
+    torch.int64: "i64",
+    torch.int32: "i32",
+    torch.int16: "i16",
+    torch.int8: "i8",
+    torch.uint64: "u64",
+    torch.uint32: "u32",
+    torch.uint16: "u16",
+    torch.uint8: "u8",
+    torch.bool: "bool",
+}
+
+# The types whose elements are really at `data_ptr`.
+PLAIN = (torch.nn.Parameter, torch.Tensor)
+
+STAGE_BYTES = 64 << 20
+_ALIGNMENT = 64
+
+# A tensor's number in the plan, its box or None for all of it, and the tensor to hold that box.
+Target = tuple[int, Box | None, torch.Tensor]
+
+
+def _fields(targets: Iterable[Target]) -> list[ShardFields]:
+    return [(n, box, DTYPES[out.dtype], out.data_ptr(), out.nbytes) for n, box, out in targets]
+
+
+def _pieces(number: int, box: Box, out: torch.Tensor) -> Iterator[Target]:
+    """Cuts a target, along its first axes, into pieces that fit the stage."""
+    size = out.numel() * out.element_size()
+    if size <= STAGE_BYTES:
+        yield number, box, out
+        return
+    axis = next(axis for axis, extent in enumerate(out.shape) if extent > 1)
+    start = box[axis][0]
+    for piece in out.split(max(1, STAGE_BYTES * out.shape[axis] // size), axis):
+        span = (start, start := start + piece.shape[axis])
+        yield from _pieces(number, (*box[:axis], span, *box[axis + 1 :]), piece)
+
+
+def _room(out: torch.Tensor) -> int:
+    return math.ceil(out.numel() * out.element_size() / _ALIGNMENT) * _ALIGNMENT
+
+
+def _batches(targets: Sequence[Target]) -> Iterator[list[Target]]:
+    batch: list[Target] = []
+    used = 0
+    for number, box, out in targets:
+        for piece in _pieces(number, box or tuple((0, size) for size in out.shape), out):
+            if used + _room(piece[2]) > STAGE_BYTES:
+                yield batch
+                batch, used = [], 0
+            batch.append(piece)
+            used += _room(piece[2])
+    yield batch
+
+
+def staged(
+    plan: Plan, targets: Sequence[Target], seed: int
+) -> Iterator[tuple[Target, torch.Tensor]]:
+    """Each piece of each target, with its weights in CPU memory that later pieces will reuse."""
+    stage = torch.empty(
+        min(STAGE_BYTES, sum(_room(out) for _, _, out in targets)),
+        dtype=torch.uint8,
+        device="cpu",
+        pin_memory=any(out.is_cuda for _, _, out in targets),
+    )
+    for batch in _batches(targets):
+        places: list[Target] = []
+        used = 0
+        for number, box, out in batch:
+            place = stage[used : used + _room(out)].view(out.dtype)[: out.numel()].view(out.shape)
+            places.append((number, box, place))
+            used += _room(out)
+        plan._fill(_fields(places), seed, torch.get_num_threads())
+        yield from zip(batch, (place for _, _, place in places), strict=True)
+
+
+def copy(out: torch.Tensor, values: torch.Tensor) -> None:
+    """`out.copy_`, which refuses an expanded tensor, such as BERT's positions."""
+    once = tuple(slice(0, 1) if stride == 0 else slice(None) for stride in out.stride())
+    out[once].copy_(values[once])
+
+
+def fill(plan: Plan, targets: Sequence[Target], seed: int) -> None:
+    """Call it without gradients."""
+    on_cpu: list[Target] = []
+    on_gpu: defaultdict[torch.device, list[Target]] = defaultdict(list)
+    rest: list[Target] = []
+    for target in targets:
+        out = target[2]
+        if type(out) not in PLAIN or not out.is_contiguous():
+            rest.append(target)
+        elif out.is_cpu:
+            on_cpu.append(target)
+        else:
+            (on_gpu[out.device] if out.is_cuda else rest).append(target)
+    plan._fill(_fields(on_cpu), seed, torch.get_num_threads())
+    for device, group in on_gpu.items():
+        from . import _cuda
+
+        if not _cuda.fill(plan, pack(_fields(group)), seed, device):
+            rest += group
+    for (_, _, out), values in staged(plan, rest, seed):
+        copy(out, values)
+    # Autograd must know that what it saved for a backward pass has changed.
+    torch.autograd.graph.increment_version([out for _, _, out in targets])

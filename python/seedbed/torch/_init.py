@@ -1,0 +1,157 @@
+"""`init_` and `verify`."""
+
+import sys
+from typing import NamedTuple
+
+import torch
+
+from .._library import Error
+from .._plan import Plan, as_plan
+from .._source import Source
+from ._fill import PLAIN, copy, fill, staged
+from ._match import Match, match
+from ._shards import is_distributed
+from ._slots import Complaints, Model, Names, Patterns, Slot, listed, slots_of
+
+Device = torch.device | str | int
+
+
+class Selection(NamedTuple):
+    """The names of the model's tensors that a call covered, and of those that it left alone."""
+
+    filled: list[str]
+    kept: list[str]
+
+
+def _selection(found: Match) -> Selection:
+    return Selection([slot.name for slot in found.slots], found.kept)
+
+
+def _reshard(model: Model) -> None:
+    """After a forward pass, FSDP may show gathered copies in place of the parameters."""
+    fsdp = sys.modules.get("torch.distributed.fsdp")
+    if fsdp and torch.distributed.is_initialized() and isinstance(model, torch.nn.Module):
+        for module in model.modules():
+            if isinstance(module, fsdp.FSDPModule):
+                module.reshard()
+
+
+def _home(model: Model) -> Device:
+    """Where a model's meta tensors belong: with its mesh, or with its other tensors."""
+    tensors = [slot.tensor for slot in slots_of(model)]
+    for tensor in tensors:
+        if is_distributed(tensor):
+            return str(tensor.device_mesh.device_type)  # type: ignore[attr-defined]
+    devices = [*(tensor.device for tensor in tensors), torch.get_default_device()]
+    return next((device for device in devices if device.type != "meta"), "cpu")
+
+
+def allocate(model: Model, slots: list[Slot], device: Device) -> None:
+    """`to_empty` for some of a model's tensors, which keeps their ties and attributes."""
+    if not isinstance(model, torch.nn.Module):
+        raise Error(f"{listed([slot.name for slot in slots])}: a dict cannot hold meta tensors")
+    wanted = {id(slot.tensor) for slot in slots}
+    # Through _apply, which FSDP and the recurrent layers override to follow their tensors.
+    model._apply(  # type: ignore[no-untyped-call]
+        lambda old: torch.empty_like(old, device=device) if id(old) in wanted else old
+    )
+    replacements: dict[int, torch.Tensor] = {}
+    for slot in slots:
+        assert slot.holder is not None
+        new = slot.holder[slot.key] = replacements.setdefault(
+            id(slot.tensor), slot.holder[slot.key]
+        )
+        vars(new).update(vars(slot.tensor))
+
+
+def _restore_tie(first: Slot, other: Slot) -> None:
+    """`to_empty` unties. Copies that are sharded or placed apart stay apart, with equal values."""
+    a, b = first.tensor, other.tensor
+    alike = (type(a), a.dtype, a.device) == (type(b), b.dtype, b.device)
+    if other.holder is not None and alike and type(a) in PLAIN and a.data_ptr() != b.data_ptr():
+        other.holder[other.key] = a
+
+
+@torch.no_grad()
+def init_(
+    model: Model,
+    plan: Plan | Source,
+    seed: int | None = None,
+    *,
+    names: Names | None = None,
+    only: Patterns | None = None,
+    skip: Patterns = (),
+    device: Device | None = None,
+) -> Selection:
+    """Fills a model's parameters and buffers in place, each in its own dtype.
+
+    Each rank makes only its own shards, and no rank waits for another. If a tensor has no
+    counterpart in the plan, the error names it and nothing is changed.
+
+    Args:
+        model: a module, or a dict of tensors. It may hold only some of the plan's tensors.
+        seed: by default the plan's.
+        names: from the model's names to the plan's: a function, or a dict of tensors' or modules'
+            names, such as `{"layers.0": "layers.12"}`.
+        only: fill just these: names of tensors or modules, or patterns with `*`.
+        skip: leave these alone.
+        device: for tensors on the meta device. By default, that of the mesh or the other tensors.
+    """
+    plan = as_plan(plan)
+    seed = plan._seed(seed)
+    only, skip = _reusable(only), _reusable(skip) or ()
+    _reshard(model)
+    found = match(model, plan, names, only, skip)
+    if on_meta := [slot for slot in found.slots if slot.tensor.is_meta]:
+        allocate(model, on_meta, _home(model) if device is None else device)
+        found = match(model, plan, names, only, skip)
+    fill(plan, found.targets, seed)
+    for slot, table in found.tables:
+        copy(slot.tensor, table)
+    for first, other in found.broken_ties:
+        _restore_tie(first, other)
+    return _selection(found)
+
+
+def _reusable(patterns: Patterns | None) -> Patterns | None:
+    return patterns if patterns is None or isinstance(patterns, str) else list(patterns)
+
+
+def _same_bits(actual: torch.Tensor, expected: torch.Tensor) -> bool:
+    a, b = (each.to("cpu", actual.dtype).contiguous().view(-1) for each in (actual, expected))
+    return torch.equal(a.view(torch.uint8), b.view(torch.uint8))
+
+
+@torch.no_grad()
+def verify(
+    model: Model,
+    plan: Plan | Source,
+    seed: int | None = None,
+    *,
+    names: Names | None = None,
+    only: Patterns | None = None,
+    skip: Patterns = (),
+) -> Selection:
+    """Checks that this rank holds exactly the bits that `init_` gives with these arguments.
+
+    Raises:
+        Error: with the code "mismatch", naming the tensors that differ.
+    """
+    plan = as_plan(plan)
+    _reshard(model)
+    found = match(model, plan, names, only, skip)
+    complaints = Complaints()
+    for slot in found.slots:
+        if slot.tensor.is_meta:
+            complaints.add(slot.name, "on the meta device, which holds no values")
+    complaints.check("verify", "mismatch")
+
+    seed = plan._seed(seed)
+    wrong = {
+        n for (n, _, out), good in staged(plan, found.targets, seed) if not _same_bits(out, good)
+    }
+    different = [plan._describe(number).name for number in sorted(wrong)]
+    different += [slot.name for slot, table in found.tables if not _same_bits(slot.tensor, table)]
+    if different:
+        raise Error(f"not the weights of seed {seed}: {listed(different)}", "mismatch")
+    return _selection(found)

@@ -1,0 +1,112 @@
+"""A model's tensors, under the names that a plan knows them by."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+import torch
+
+from .._library import Error
+
+Model = torch.nn.Module | Mapping[str, torch.Tensor]
+Names = Mapping[str, str] | Callable[[str], str]
+Patterns = str | Iterable[str]
+
+_WRAPPED = frozenset(("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"))
+_WRAPPERS = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
+
+
+class Slot(NamedTuple):
+    """A place where a model keeps a tensor."""
+
+    name: str
+    tensor: torch.Tensor
+    is_saved: bool
+    holder: dict[str, Any] | None  # the module's table, in which `key` has the tensor
+    key: str
+
+
+def _gather(slots: list[Slot], module: torch.nn.Module, prefix: str) -> None:
+    """Twice as fast as named_parameters, and it lists a tied tensor under each of its names."""
+    unsaved = module._non_persistent_buffers_set
+    for holder in (module._parameters, module._buffers):
+        for key, tensor in holder.items():
+            if tensor is not None:
+                slots.append(Slot(prefix + key, tensor, key not in unsaved, holder, key))
+    for key, child in module._modules.items():
+        if child is not None:
+            is_wrapped = key in _WRAPPED or (key == "module" and isinstance(module, _WRAPPERS))
+            _gather(slots, child, prefix if is_wrapped else f"{prefix}{key}.")
+
+
+def slots_of(model: Model) -> list[Slot]:
+    slots: list[Slot] = []
+    if isinstance(model, torch.nn.Module):
+        _gather(slots, model, "")
+    elif isinstance(model, Mapping):
+        for key, tensor in model.items():
+            name = ".".join(word for word in key.split(".") if word not in _WRAPPED)
+            slots.append(Slot(name, tensor, True, None, key))
+    else:
+        raise TypeError(f"expected a torch.nn.Module or a dict of tensors, got {type(model)}")
+    return slots
+
+
+def _prefixes(name: str) -> list[str]:
+    """The name, and each module that holds it, down to the model's own empty name."""
+    words = name.split(".")
+    return [".".join(words[:count]) for count in range(len(words), -1, -1)]
+
+
+def renamed(own_names: Sequence[str], names: Names) -> list[str]:
+    if callable(names):
+        return [names(name) for name in own_names]
+    changes = {old.strip("."): new.strip(".") for old, new in names.items()}
+    unused = set(changes)
+    result = []
+    for name in own_names:
+        old = next((prefix for prefix in _prefixes(name) if prefix in changes), None)
+        if old is not None:
+            unused.discard(old)
+            name = f"{changes[old]}.{name[len(old) :].lstrip('.')}".strip(".")
+        result.append(name)
+    if unused:
+        raise Error(f"names: the model has no tensor or module {listed(sorted(unused))}")
+    return result
+
+
+def matching(patterns: Patterns, names: Sequence[str], argument: str) -> set[str]:
+    """The names that the patterns select. Each is a tensor's name, a module's, or has wildcards."""
+    under: dict[str, list[str]] = {}
+    for name in names:
+        for prefix in _prefixes(name):
+            under.setdefault(prefix, []).append(name)
+    selected: set[str] = set()
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        found = under.get(pattern.rstrip(".")) or [n for n in names if fnmatchcase(n, pattern)]
+        if not found:
+            raise Error(f"{argument}: {pattern!r} matches none of the model's tensors")
+        selected.update(found)
+    return selected
+
+
+def listed(names: Sequence[str], most: int = 20) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
+
+
+class Complaints:
+    """Gathers all that is wrong, so that one run shows it."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, list[str]] = {}
+
+    def add(self, name: str, reason: str) -> None:
+        self._names.setdefault(reason, []).append(name)
+
+    def check(self, action: str, code: str = "invalid_argument", most: int = 20) -> None:
+        lines = [f"{listed(names)}: {reason}" for reason, names in self._names.items()]
+        if len(lines) > most:
+            lines[most:] = [f"and {len(lines) - most} more"]
+        if lines:
+            raise Error(f"cannot {action} " + ";\n".join(lines), code)
