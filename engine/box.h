@@ -2,6 +2,8 @@
 #ifndef SB_BOX_H
 #define SB_BOX_H
 
+#include "kernel/inline.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -13,7 +15,7 @@ typedef struct sb_span {
     uint64_t start, stop;
 } sb_span;
 
-static inline uint64_t sb_least(uint64_t a, uint64_t b) { return a < b ? a : b; }
+SB_INLINE uint64_t sb_least(uint64_t a, uint64_t b) { return a < b ? a : b; }
 static inline uint64_t sb_extent(sb_span span) { return span.stop - span.start; }
 
 void sb_box_whole(sb_span *out, const uint64_t *shape, size_t rank);

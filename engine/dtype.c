@@ -29,31 +29,14 @@ bool sb_dtype_holds(sb_dtype dtype, const sb_number *number) {
            number->magnitude <= (number->value < 0 ? traits->most_negative : traits->most_positive);
 }
 
-static uint32_t bits_of(float value) {
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
-uint16_t sb_f16_round(float value) {
-    uint32_t sign = bits_of(value) >> 16 & 0x8000;
-    float magnitude = fabsf(value);
-    /* Floats just above 0.5 are as far apart as subnormal f16 values, so the sum does the
-       rounding. */
-    if (magnitude < 0x1p-14F)
-        return (uint16_t)(sign | (bits_of(magnitude + 0.5F) - bits_of(0.5F)));
-    uint32_t rebiased = bits_of(magnitude) - ((127U - 15U) << 23);
-    return (uint16_t)(sign | (rebiased + 0xFFF + (rebiased >> 13 & 1)) >> 13);
-}
-
 /* The element is the low bytes of the result. */
 static uint64_t encode(sb_dtype dtype, const sb_number *number) {
     uint64_t bits;
     switch (dtype) {
     case SB_F64: memcpy(&bits, &number->value, sizeof bits); return bits;
-    case SB_F32: return bits_of((float)number->value);
+    case SB_F32: return sb_f32_bits((float)number->value);
     case SB_F16: return sb_f16_round((float)number->value);
-    case SB_BF16: return SB_BF16_ROUND(bits_of((float)number->value)) >> 16;
+    case SB_BF16: return SB_BF16_ROUND(sb_f32_bits((float)number->value)) >> 16;
     default: return number->value < 0 ? 0 - number->magnitude : number->magnitude;
     }
 }

@@ -2,6 +2,8 @@
 #ifndef SB_DTYPE_H
 #define SB_DTYPE_H
 
+#include "kernel/rounding.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -54,12 +56,5 @@ void sb_dtype_repeat(void *out, sb_dtype dtype, const sb_number *number, size_t 
 
 /* The same for a different number in each element. */
 void sb_dtype_store(void *out, sb_dtype dtype, const sb_number *numbers, size_t count);
-
-/* The bits of the nearest f16, ties to even. `value` must not overflow. */
-uint16_t sb_f16_round(float value);
-
-/* Rounds the bits of a finite f32, or a vector of them, so that the high half is the nearest
-   bf16, ties to even. */
-#define SB_BF16_ROUND(bits) ((bits) + 0x7FFFU + (((bits) >> 16) & 1U))
 
 #endif

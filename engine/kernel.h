@@ -3,18 +3,12 @@
 #ifndef SB_KERNEL_H
 #define SB_KERNEL_H
 
+#include "counter.h"
 #include "init.h"
 
 #include <nettle/aes.h>
 
-enum {
-    SB_KEY_SIZE = 16,
-    SB_BLOCK_SIZE = 16,
-    SB_BLOCK_WORDS = 4,
-    SB_PAGE_BLOCKS = 256, /* a page is the blocks whose counters differ in the last byte only */
-    SB_PAGE_WORDS = SB_PAGE_BLOCKS * SB_BLOCK_WORDS,
-    SB_SPARE_WORDS = 64, /* how far past its last word a kernel may read or write */
-};
+enum { SB_SPARE_WORDS = 64 }; /* how far past its last word a kernel may read or write */
 
 /* One thread's state for one key. Only the cipher that started it knows what is in it. */
 typedef union sb_keystream {

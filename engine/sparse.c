@@ -3,7 +3,7 @@
    Ranks are made a page at a time, however short the rows are. */
 #include "sparse.h"
 
-#include <math.h>
+#include "mask.h"
 
 typedef struct page {
     _Alignas(64) uint32_t room[SB_WORDS_MARGIN + SB_PAGE_WORDS + SB_SPARE_WORDS];
@@ -62,8 +62,7 @@ static void rank_by_shuffling(uint32_t *ranks, sb_batch *batch, const sb_stroke 
 void sb_sparse_mask(char *values, sb_batch *batch, const sb_stroke *stroke) {
     bool exact = stroke->init->mask == SB_MASK_EXACT;
     size_t size = sb_dtypes[batch->job->dtype].size;
-    double threshold =
-        ceil(stroke->init->sparsity * (exact ? (double)sb_extent(stroke->region[0]) : 0x1p32));
+    uint64_t threshold = sb_mask_threshold(stroke->init, stroke->region);
     if (threshold > UINT32_MAX) {
         memset(values, 0, stroke->count * size);
         return;

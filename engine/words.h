@@ -6,15 +6,8 @@
 
 #include <string.h>
 
-enum {
-    SB_STREAM_VALUES = 0,
-    SB_STREAM_MASK = 1,
-    SB_STREAM_MASK_STEP = 2,
-    SB_WORDS_MARGIN = 16, /* room before a buffer's first word, which also keeps it aligned */
-};
-
-/* Each stack of orthogonal matrices has this stream, plus the index of its first element. */
-#define SB_STREAM_MATRIX (UINT64_C(1) << 63)
+/* Room before a buffer's first word, which also keeps it aligned. */
+enum { SB_WORDS_MARGIN = 16 };
 
 void sb_key_derive(uint8_t out[SB_KEY_SIZE], uint64_t seed, const char *name);
 

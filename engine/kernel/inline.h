@@ -2,10 +2,16 @@
 #ifndef SB_INLINE_H
 #define SB_INLINE_H
 
+#ifdef __CUDACC__
+#define SB_INLINE static __host__ __device__ __forceinline__
+#else
 #define SB_INLINE static inline __attribute__((always_inline))
+#endif
 
 /* Before a loop with a constant count: its array of vectors must live in registers. */
-#ifdef __clang__
+#if defined(__CUDACC__)
+#define SB_UNROLL _Pragma("unroll")
+#elif defined(__clang__)
 #define SB_UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define SB_UNROLL _Pragma("GCC unroll 16")

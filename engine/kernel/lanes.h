@@ -18,8 +18,12 @@ typedef uint32_t uints __attribute__((vector_size(4 * LANES)));
 /* Subtracting zero, unlike adding it, keeps a negative zero. */
 SB_INLINE floats splat(float x) { return x - (floats){0}; }
 SB_INLINE floats to_floats(ints a) { return __builtin_convertvector(a, floats); }
+SB_INLINE ints to_ints(floats a) { return __builtin_convertvector(a, ints); }
 SB_INLINE ints bits_of(floats a) { return (ints)a; }
 SB_INLINE floats from_bits(ints a) { return (floats)a; }
+
+/* All ones where a comparison holds. */
+SB_INLINE uints ones_if(ints comparison) { return (uints)comparison; }
 
 /* a < b ? yes : no */
 SB_INLINE floats pick_below(floats a, floats b, floats yes, floats no) {
