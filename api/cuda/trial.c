@@ -1,0 +1,106 @@
+#include "trial.h"
+
+#include <stdlib.h>
+
+#define TENSOR(name, init) "{\"name\":\"" name "\",\"shape\":[300,8589934592],\"init\":{" init "}}"
+#define NORMAL "\"type\":\"normal\",\"std\":0.02"
+
+/* Each formula and mask. A row of the normal has about 20 values in its tails. */
+/* clang-format off */
+static const char LAYOUT[] = "{\"tensors\":["
+    TENSOR("uniform", "\"type\":\"uniform\",\"bound\":1") ","
+    TENSOR("clamped uniform", "\"type\":\"uniform\",\"low\":1,\"high\":1.0000004") ","
+    TENSOR("normal", NORMAL) ","
+    TENSOR("subnormal", "\"type\":\"normal\",\"std\":1e-39") ","
+    TENSOR("truncated normal", "\"type\":\"truncated_normal\",\"std\":1e-4") ","
+    TENSOR("far tail", "\"type\":\"truncated_normal\",\"std\":1,\"low\":5,\"high\":9") ","
+    TENSOR("log-uniform", "\"type\":\"log_uniform\",\"low\":1e-9,\"high\":99") ","
+    TENSOR("softplus", "\"type\":\"log_uniform\",\"low\":1e-3,\"high\":1,\"inverse_softplus\":true") ","
+    TENSOR("mask", "\"type\":\"sparse\",\"sparsity\":0.3,\"exact\":false,\"init\":\"ones\"") ","
+    TENSOR("exact mask", "\"type\":\"sparse\",\"sparsity\":0.3,\"exact\":true,\"init\":{" NORMAL "}")
+    "]}";
+/* clang-format on */
+
+static const struct {
+    const char *name;
+    size_t size;
+} DTYPES[] = {{"f32", 4}, {"bf16", 2}, {"f16", 2}, {"f64", 8}};
+
+/* Both are past index 2^32: whole pages on each side of a carry, and short rows at an odd address.
+ */
+static const struct {
+    uint64_t box[4];
+    size_t misalignment;
+} PLACES[] = {{{1, 2, 257140, 267147}, 0}, {{3, 290, 5, 12}, 1}};
+
+enum { TENSORS = 10, SHARDS = TENSORS * SB_COUNT(DTYPES) * SB_COUNT(PLACES), SEED = 1, GAP = 32 };
+
+typedef struct trial {
+    sb_plan *plan;
+    sb_shard shards[SHARDS];
+    size_t offsets[SHARDS], size;
+} trial;
+
+static void lay_out(trial *t) {
+    for (size_t i = 0; i < SHARDS; i++) {
+        size_t dtype = i / TENSORS % SB_COUNT(DTYPES);
+        size_t place = i / TENSORS / SB_COUNT(DTYPES);
+        const uint64_t *box = PLACES[place].box;
+        uint64_t size = (box[1] - box[0]) * (box[3] - box[2]) * DTYPES[dtype].size;
+        t->shards[i] = (sb_shard){i % TENSORS, box, DTYPES[dtype].name, NULL, size};
+        t->offsets[i] = t->size + PLACES[place].misalignment;
+        t->size += (size / GAP + 2) * GAP;
+    }
+}
+
+static void point_at(trial *t, uintptr_t memory) {
+    for (size_t i = 0; i < SHARDS; i++)
+        t->shards[i].out = (void *)(memory + t->offsets[i]); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* `bytes` goes to the device first, so the gaps between the shards must come back as they were. */
+static sb_status fill_on_device(char *bytes, trial *t, sb_gpu_queue *queue, sb_error *error) {
+    const sb_driver *driver = queue->gpu->driver;
+    uint64_t memory;
+    if (!driver->allocate(&memory, queue, t->size))
+        return sb_gpu_status(&queue->fault, error);
+    point_at(t, memory);
+    sb_status status = driver->upload(queue, memory, bytes, t->size)
+                           ? sb_queue_shards(queue, t->shards, SHARDS, t->plan, SEED, 1, error)
+                           : sb_gpu_status(&queue->fault, error);
+    /* Whatever failed, this waits for what was queued before its memory goes. */
+    if (!driver->download(bytes, queue, memory, t->size) && status == SB_OK)
+        status = sb_gpu_status(&queue->fault, error);
+    driver->release(memory);
+    return status;
+}
+
+static sb_status compare(char *expected, char *actual, trial *t, sb_gpu_queue *queue,
+                         sb_error *error) {
+    SB_TRY(fill_on_device(actual, t, queue, error));
+    point_at(t, (uintptr_t)expected);
+    SB_TRY(sb_shards_fill(t->shards, SHARDS, t->plan, SEED, 1, error));
+    for (size_t i = 0, start = 0, stop; i < SHARDS; i++, start = stop) {
+        stop = i + 1 < SHARDS ? t->offsets[i + 1] : t->size;
+        if (memcmp(expected + start, actual + start, stop - start) != 0)
+            return SB_FAIL(error, SB_MISMATCH, NULL,
+                           "%s does not give the CPU's bits for the trial \"%s\" in %s",
+                           SB_SHOW(queue->gpu->name),
+                           sb_tensor_describe(t->plan, t->shards[i].tensor).name,
+                           t->shards[i].dtype);
+    }
+    return SB_OK;
+}
+
+sb_status sb_trial_run(sb_gpu_queue *queue, sb_error *error) {
+    trial t = {0};
+    SB_TRY(sb_plan_parse(&t.plan, LAYOUT, strlen(LAYOUT), error));
+    lay_out(&t);
+    char *both = malloc(2 * t.size);
+    sb_status status =
+        both ? compare(memset(both, 0xA5, 2 * t.size), both + t.size, &t, queue, error)
+             : SB_FAIL_MEMORY(error);
+    free(both);
+    sb_plan_free(t.plan);
+    return status;
+}

@@ -1,0 +1,21 @@
+/* sb_fill for a device's memory. */
+#ifndef SB_GPU_FILL_H
+#define SB_GPU_FILL_H
+
+#include "driver.h"
+#include "fill.h"
+
+/* A whole box of a tensor, which is not empty. */
+typedef struct sb_gpu_job {
+    sb_fill_job job;
+    uint64_t element_count;
+    uint64_t address;
+    size_t layer; /* sb_gpu_fill's own */
+} sb_gpu_job;
+
+/* Queues the jobs, and leaves the array in no useful state. A job in which an initializer depends
+   on positions is made on `threads` of the CPU and copied, and then the call waits for the queue.
+ */
+bool sb_gpu_fill(sb_gpu_queue *queue, sb_gpu_job *jobs, size_t count, unsigned threads);
+
+#endif

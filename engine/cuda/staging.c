@@ -1,0 +1,79 @@
+#include "staging.h"
+
+#include "parallel.h"
+
+#include <stdlib.h>
+
+enum { CHUNK_BYTES = 32 << 20, PIECE_BYTES = 1 << 20, MOST_PIECES = 256, CACHE_BYTES = 32 << 20 };
+
+/* What one task makes, and one copy takes. */
+typedef struct piece {
+    const sb_gpu_job *job;
+    uint64_t job_offset; /* in bytes, as the others are */
+    size_t chunk_offset, size;
+} piece;
+
+typedef struct chunk {
+    sb_gpu_queue *queue;
+    unsigned threads;
+    char *bytes;
+    size_t size;
+    piece pieces[MOST_PIECES];
+    size_t piece_count;
+    _Atomic bool lacks_memory;
+} chunk;
+
+static bool fail_for_memory(sb_gpu_queue *queue) {
+    queue->fault = (sb_gpu_fault){SB_GPU_NO_MEMORY, "out of memory on the host"};
+    return false;
+}
+
+static void make_piece(void *context, uint64_t task) {
+    chunk *c = context;
+    const piece *p = &c->pieces[task];
+    size_t size = sb_dtypes[p->job->job.dtype].size;
+    if (sb_fill(c->bytes + p->chunk_offset, &p->job->job, p->job_offset / size, p->size / size) !=
+        SB_FILLED)
+        c->lacks_memory = true;
+}
+
+static bool send_chunk(chunk *c) {
+    sb_parallel_each(c->piece_count, sb_parallel_threads(c->threads, c->piece_count), make_piece,
+                     c);
+    if (c->lacks_memory)
+        return fail_for_memory(c->queue);
+    const sb_driver *driver = c->queue->gpu->driver;
+    bool is_queued = true;
+    for (const piece *p = c->pieces; is_queued && p < c->pieces + c->piece_count; p++)
+        is_queued = driver->upload(c->queue, p->job->address + p->job_offset,
+                                   c->bytes + p->chunk_offset, p->size);
+    c->size = c->piece_count = 0;
+    /* Even after a failure, the earlier copies may still be reading the chunk. */
+    return driver->wait(c->queue) && is_queued;
+}
+
+static bool add_job(chunk *c, const sb_gpu_job *job) {
+    uint64_t job_size = job->element_count * sb_dtypes[job->job.dtype].size;
+    for (uint64_t offset = 0; offset < job_size; offset += PIECE_BYTES) {
+        size_t size = sb_least(job_size - offset, PIECE_BYTES);
+        if ((c->piece_count == MOST_PIECES || c->size + size > CHUNK_BYTES) && !send_chunk(c))
+            return false;
+        c->pieces[c->piece_count++] = (piece){job, offset, c->size, size};
+        c->size += size;
+    }
+    return true;
+}
+
+bool sb_staging_fill(sb_gpu_queue *queue, sb_gpu_job *jobs, size_t count, unsigned threads) {
+    chunk c = {.queue = queue, .threads = threads, .bytes = malloc(CHUNK_BYTES)};
+    sb_slab_source slabs = {.cache = sb_slab_cache_create(CACHE_BYTES, false), .threads = threads};
+    bool is_done = (c.bytes && slabs.cache) || fail_for_memory(queue);
+    for (size_t i = 0; is_done && i < count; i++) {
+        jobs[i].job.slabs = slabs;
+        is_done = add_job(&c, &jobs[i]);
+    }
+    is_done = is_done && send_chunk(&c);
+    sb_slab_cache_free(slabs.cache);
+    free(c.bytes);
+    return is_done;
+}

@@ -1,0 +1,19 @@
+/* From an initializer and a box to the kernel's strokes. */
+#ifndef SB_STROKES_H
+#define SB_STROKES_H
+
+#include "gpu_fill.h"
+#include "launcher.h"
+
+/* What one layer of a tensor has of a job. */
+typedef struct sb_gpu_layer {
+    const sb_init *init;
+    sb_span region[SB_MOST_AXES];
+    sb_span frame[SB_MOST_AXES]; /* the job's box */
+    sb_span box[SB_MOST_AXES];   /* what is in both */
+} sb_gpu_layer;
+
+/* The initializer must not depend on positions. */
+bool sb_strokes_add(sb_launcher *launcher, const sb_gpu_job *job, const sb_gpu_layer *layer);
+
+#endif
