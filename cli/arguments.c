@@ -15,7 +15,7 @@ const sb_option_row sb_options[SB_OPTION_COUNT] = {
     [SB_OPTION_FORMAT] = {"--format", 0, "F",
                           "safetensors, npy or raw (default: by extension, else safetensors)"},
     [SB_OPTION_SHARD_SIZE] = {"--shard-size", 0, "SIZE",
-                              "split into files of at most this size, with an index"},
+                              "write a folder of files of at most this size, such as 5GB"},
     [SB_OPTION_PART] = {"--part", 0, "I/N", "only the files of task I of N, counting from 0"},
     [SB_OPTION_BASE] = {"--base", 0, "CHECKPOINT", "keep the tensors that this checkpoint has"},
     [SB_OPTION_REDRAW] = {"--redraw", 0, "NAMES",

@@ -1,7 +1,10 @@
+#include "base_report.h"
 #include "command.h"
+#include "folder.h"
 #include "input.h"
-#include "output.h"
 
+#include <fnmatch.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -31,37 +34,125 @@ static bool would_replace_layout(const char *layout, const char *output) {
            in.st_ino == out.st_ino;
 }
 
-static sb_status generate(const sb_plan *plan, const sb_arguments *arguments, sb_error *error) {
-    const char *const *given = arguments->options;
-    uint64_t seed = sb_plan_describe(plan).seed;
-    if (given[SB_OPTION_SEED])
-        SB_TRY(sb_seed_parse(&seed, given[SB_OPTION_SEED], error));
-    sb_file_options options = SB_FILE_OPTIONS;
-    options.format = given[SB_OPTION_FORMAT];
-    if (!options.format)
-        SB_TRY(format_of(&options.format, given[SB_OPTION_OUTPUT], error));
-    options.dtype = given[SB_OPTION_DTYPE];
-    options.tensor = given[SB_OPTION_TENSOR];
-    options.slice = given[SB_OPTION_SLICE];
+/* Loaders take a model.safetensors in place of the index beside it. */
+static bool would_hide_index(const char *output) {
+    const char *name = basename(output);
+    char index[PATH_MAX];
+    (void)snprintf(index, sizeof index, "%.*s" SB_INDEX_NAME, (int)(name - output), output);
+    return strcmp(name, SB_WHOLE_NAME) == 0 && access(index, F_OK) == 0;
+}
+
+/* The arguments, understood, and what is made from them. */
+typedef struct request {
+    const char *path;
+    sb_file_options options;
+    uint64_t shard_size; /* 0 for one file */
+    sb_part part;
+    sb_output output;
+    sb_plan *plan;
+    sb_checkpoint *checkpoint;
+    sb_base *base;
+    sb_split *split;
     sb_file *file;
-    SB_TRY(sb_file_open(&file, plan, &options, error));
+} request;
+
+static sb_status check_needs(const sb_arguments *arguments, sb_error *error) {
+    static const sb_option NEEDS[][2] = {{SB_OPTION_PART, SB_OPTION_SHARD_SIZE},
+                                         {SB_OPTION_REDRAW, SB_OPTION_BASE}};
+    if (!arguments->options[SB_OPTION_OUTPUT])
+        return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
+                       "generate needs -o FILE, or -o - for standard output");
+    for (size_t i = 0; i < SB_COUNT(NEEDS); i++)
+        if (arguments->options[NEEDS[i][0]] && !arguments->options[NEEDS[i][1]])
+            return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL, "%s needs %s",
+                           sb_options[NEEDS[i][0]].name, sb_options[NEEDS[i][1]].name);
+    return SB_OK;
+}
+
+static sb_status read_folder_arguments(request *r, const sb_arguments *arguments, sb_error *error) {
+    SB_TRY(sb_arguments_size(&r->shard_size, arguments, SB_OPTION_SHARD_SIZE, error));
+    if (r->shard_size == 0)
+        return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
+                       "--shard-size: expected a size above 0, such as 5GB");
+    if (strcmp(r->path, "-") == 0 ||
+        (fnmatch("*.safetensors", r->path, 0) == 0 && access(r->path, F_OK) != 0))
+        return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
+                       "--shard-size writes a folder, and \"%s\" does not look like one; name one "
+                       "with -o",
+                       SB_SHOW(r->path));
+    return sb_part_parse(&r->part, arguments->options[SB_OPTION_PART], error);
+}
+
+static sb_status read_file_arguments(request *r, const sb_arguments *arguments, sb_error *error) {
+    if (would_replace_layout(arguments->operand, r->path))
+        return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
+                       "\"%s\" is the layout itself; name another file with -o", SB_SHOW(r->path));
+    if (would_hide_index(r->path))
+        return SB_FAIL(
+            error, SB_INVALID_ARGUMENT, NULL,
+            "\"%s\" would hide the sharded model in its folder from loaders; remove that, "
+            "or name another file with -o",
+            SB_SHOW(r->path));
+    return r->options.format ? SB_OK : format_of(&r->options.format, r->path, error);
+}
+
+static sb_status read_arguments(request *r, const sb_arguments *arguments, sb_error *error) {
+    const char *const *given = arguments->options;
+    SB_TRY(check_needs(arguments, error));
+    r->path = given[SB_OPTION_OUTPUT];
+    r->options.format = given[SB_OPTION_FORMAT];
+    r->options.dtype = given[SB_OPTION_DTYPE];
+    r->options.tensor = given[SB_OPTION_TENSOR];
+    r->options.slice = given[SB_OPTION_SLICE];
+    SB_TRY(given[SB_OPTION_SHARD_SIZE] ? read_folder_arguments(r, arguments, error)
+                                       : read_file_arguments(r, arguments, error));
+    SB_TRY(sb_input_plan(&r->plan, arguments->operand, error));
+    r->output.seed = sb_plan_describe(r->plan).seed;
+    r->output.threads = arguments->threads;
+    return given[SB_OPTION_SEED] ? sb_seed_parse(&r->output.seed, given[SB_OPTION_SEED], error)
+                                 : SB_OK;
+}
+
+static sb_status read_base(request *r, const sb_arguments *arguments, sb_error *error) {
+    SB_TRY(sb_input_checkpoint(&r->checkpoint, arguments->options[SB_OPTION_BASE], SB_INVALID_FILE,
+                               error));
+    r->output.base = r->checkpoint;
+    SB_TRY(sb_output_check_base(&r->output, r->path, error));
+    sb_progress progress = sb_progress_start(sb_checkpoint_describe(r->checkpoint).byte_count);
+    sb_scan_options scan = sb_progress_scan(&progress, arguments->threads);
     sb_status status =
-        sb_output_write(given[SB_OPTION_OUTPUT], file, seed, arguments->threads, error);
-    sb_file_free(file);
+        sb_base_create(&r->base, r->plan, r->checkpoint, arguments->options[SB_OPTION_REDRAW],
+                       &r->options, &scan, error);
+    sb_progress_finish(&progress);
     return status;
 }
 
+static sb_status write_weights(request *r, sb_error *error) {
+    if (r->shard_size) {
+        SB_TRY(r->base ? sb_base_split(&r->split, r->base, r->shard_size, error)
+                       : sb_split_create(&r->split, r->plan, r->shard_size, &r->options, error));
+        return sb_folder_write(&r->output, r->path, r->split, r->part, error);
+    }
+    SB_TRY(r->base ? sb_base_open(&r->file, r->base, error)
+                   : sb_file_open(&r->file, r->plan, &r->options, error));
+    r->output.progress = sb_progress_start(sb_file_size(r->file));
+    return sb_output_write(&r->output, r->path, r->file, error);
+}
+
 sb_status sb_generate(const sb_arguments *arguments, sb_error *error) {
-    const char *output = arguments->options[SB_OPTION_OUTPUT];
-    if (!output)
-        return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
-                       "generate needs -o FILE, or -o - for standard output");
-    if (would_replace_layout(arguments->operand, output))
-        return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
-                       "\"%s\" is the layout itself; name another file with -o", SB_SHOW(output));
-    sb_plan *plan;
-    SB_TRY(sb_input_plan(&plan, arguments->operand, error));
-    sb_status status = generate(plan, arguments, error);
-    sb_plan_free(plan);
+    request r = {.options = SB_FILE_OPTIONS};
+    sb_status status = read_arguments(&r, arguments, error);
+    if (status == SB_OK && arguments->options[SB_OPTION_BASE])
+        status = read_base(&r, arguments, error);
+    if (status == SB_OK)
+        status = write_weights(&r, error);
+    sb_progress_finish(&r.output.progress);
+    if (status == SB_OK && r.base)
+        sb_base_report(r.base, r.plan, r.checkpoint);
+    sb_file_free(r.file);
+    sb_split_free(r.split);
+    sb_base_free(r.base);
+    sb_checkpoint_free(r.checkpoint);
+    sb_plan_free(r.plan);
     return status;
 }

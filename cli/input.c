@@ -38,3 +38,13 @@ sb_status sb_input_plan(sb_plan **out, const char *path, sb_error *error) {
     close(fd);
     return status;
 }
+
+sb_status sb_input_checkpoint(sb_checkpoint **out, const char *path, sb_status misfit,
+                              sb_error *error) {
+    *out = NULL;
+    bool is_standard = strcmp(path, "-") == 0;
+    if (!is_standard && access(path, R_OK) != 0)
+        return SB_FAIL_ERRNO(error, SB_INVALID_ARGUMENT, "open", path);
+    sb_status status = sb_checkpoint_open(out, is_standard ? NULL : path, error);
+    return sb_input_blame(status == SB_MISMATCH ? misfit : status, path, error);
+}

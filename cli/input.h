@@ -3,11 +3,16 @@
 #define SB_INPUT_H
 
 #include "failure.h"
+#include "progress.h"
 
 /* The caller closes the descriptor. */
 sb_status sb_input_open(int *out, const char *path, sb_error *error);
 
 sb_status sb_input_plan(sb_plan **out, const char *path, sb_error *error);
+
+/* A file, an index or a folder. One whose parts do not fit together gives the status `misfit`. */
+sb_status sb_input_checkpoint(sb_checkpoint **out, const char *path, sb_status misfit,
+                              sb_error *error);
 
 /* Starts a message with the input that it is about. Returns `status`. */
 sb_status sb_input_blame(sb_status status, const char *path, sb_error *error);

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #define WITH(option) (1U << SB_OPTION_##option)
 
@@ -15,13 +16,14 @@ static const sb_command COMMANDS[] = {
     {"generate", sb_generate, "LAYOUT",
      WITH(OUTPUT) | WITH(SEED) | WITH(DTYPE) | WITH(TENSOR) | WITH(SLICE) | WITH(FORMAT) |
          WITH(SHARD_SIZE) | WITH(PART) | WITH(BASE) | WITH(REDRAW) | WITH(THREADS),
-     "Write a layout's weights to a file", "examples/gpt2.json --seed 42 -o gpt2.safetensors"},
+     "Write a layout's weights to a file or folder",
+     "examples/gpt2.json --seed 42 -o gpt2.safetensors"},
     {"plan", sb_print_plan, "LAYOUT", WITH(JSON), "Show the tensors that a layout resolves to",
      "examples/gpt2.json"},
     {"verify", sb_verify_file, "FILE", WITH(THREADS),
-     "Make a safetensors file again from its metadata, and compare", "gpt2.safetensors"},
+     "Make a safetensors file or folder again from its metadata, and compare", "gpt2.safetensors"},
     {"inspect", sb_inspect_file, "FILE", WITH(JSON) | WITH(THREADS),
-     "Show the statistics of any safetensors file", "gpt2.safetensors"},
+     "Show the statistics of any safetensors file or folder", "gpt2.safetensors"},
     {"probe", sb_print_probe, "LAYOUT",
      WITH(SEED) | WITH(BATCH) | WITH(BATCH_SIZE) | WITH(MODE) | WITH(JSON) | WITH(THREADS),
      "Run a batch through the layers, and say whether they will train", "examples/mlp.json"},
@@ -63,8 +65,19 @@ static sb_status run(int argc, char **argv, sb_error *error) {
     return SB_OK;
 }
 
+/* The usual soft limit of 1024 is for programs that call select. A daemon's connections and a
+   checkpoint's files can be more. */
+static void raise_descriptor_limit(void) {
+    struct rlimit descriptors;
+    if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0) {
+        descriptors.rlim_cur = descriptors.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &descriptors);
+    }
+}
+
 int main(int argc, char **argv) {
     (void)signal(SIGXFSZ, SIG_IGN); /* a file size limit is then an error like a full disk */
+    raise_descriptor_limit();
     sb_error error;
     sb_status status = run(argc, argv, &error);
     if (status == SB_OK && (fflush(stdout) != 0 || ferror(stdout)))

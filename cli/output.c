@@ -1,8 +1,6 @@
 #include "output.h"
 
-#include "draft.h"
 #include "io.h"
-#include "progress.h"
 
 #include <fcntl.h>
 #include <libgen.h>
@@ -15,40 +13,68 @@
 enum { PIPE_BYTES = 1 << 20 };
 
 typedef struct job {
+    sb_output *output;
     const char *path;
     const sb_file *file;
-    uint64_t seed;
-    unsigned threads;
     sb_draft *draft; /* or else fd */
     int fd;
-    sb_progress progress;
 } job;
 
-/* The draft that a signal should remove. */
-static const sb_draft *_Atomic unfinished;
+/* The drafts that a signal should remove: a folder's lock, and a file's. */
+static const sb_draft *_Atomic unfinished[2];
 
 static void end_by_signal(int signal_number) {
-    const sb_draft *draft = unfinished;
-    if (draft)
-        sb_draft_abandon(draft);
+    for (size_t i = 0; i < SB_COUNT(unfinished); i++) {
+        const sb_draft *draft = unfinished[i];
+        if (draft)
+            sb_draft_abandon(draft);
+    }
     (void)raise(signal_number);
+}
+
+static void replace_unfinished(const sb_draft *old, const sb_draft *new) {
+    for (size_t i = 0; i < SB_COUNT(unfinished); i++) {
+        if (unfinished[i] == old) {
+            unfinished[i] = new;
+            return;
+        }
+    }
+}
+
+sb_status sb_output_open(sb_draft *out, const char *path, sb_error *error) {
+    static const int SIGNALS[] = {SIGINT, SIGTERM, SIGHUP};
+    for (size_t i = 0; i < SB_COUNT(SIGNALS); i++) {
+        struct sigaction action = {.sa_handler = end_by_signal, .sa_flags = (int)SA_RESETHAND};
+        struct sigaction old;
+        if (sigaction(SIGNALS[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
+            sigaction(SIGNALS[i], &action, NULL); /* but nohup's choice stands */
+    }
+    SB_TRY(sb_draft_open(out, path, NULL, error));
+    replace_unfinished(NULL, out);
+    return SB_OK;
+}
+
+sb_status sb_output_commit(sb_draft *draft, sb_error *error) {
+    SB_TRY(sb_draft_sync(draft, error));
+    replace_unfinished(draft, NULL); /* once it is renamed, its name may be another writer's */
+    return sb_draft_commit(draft, error);
+}
+
+void sb_output_close(sb_draft *draft) {
+    replace_unfinished(draft, NULL);
+    sb_draft_close(draft);
 }
 
 static sb_status take_bytes(void *context, const void *bytes, size_t length, sb_error *error) {
     job *j = context;
     SB_TRY(j->draft ? sb_draft_write(j->draft, bytes, length, error)
                     : sb_io_write(j->fd, bytes, length, j->path, error));
-    sb_progress_advance(&j->progress, length);
+    sb_progress_advance(&j->output->progress, length);
     return SB_OK;
 }
 
 static sb_status stream(job *j, sb_error *error) {
-    j->progress = sb_progress_start(sb_file_size(j->file));
-    sb_status status = sb_file_stream(j->file, j->seed, j->threads, take_bytes, j, error);
-    if (status == SB_OK && j->draft)
-        status = sb_draft_sync(j->draft, error);
-    sb_progress_finish(&j->progress);
-    return status;
+    return sb_file_stream(j->file, j->output->seed, j->output->threads, take_bytes, j, error);
 }
 
 static sb_status write_descriptor(job *j, int fd, sb_error *error) {
@@ -71,24 +97,17 @@ static sb_status write_special(job *j, sb_error *error) {
 }
 
 static sb_status write_file(job *j, const char *path, sb_error *error) {
-    static const int SIGNALS[] = {SIGINT, SIGTERM, SIGHUP};
-    struct sigaction action = {.sa_handler = end_by_signal, .sa_flags = (int)SA_RESETHAND};
-    for (size_t i = 0; i < SB_COUNT(SIGNALS); i++)
-        if (signal(SIGNALS[i], SIG_IGN) != SIG_IGN) /* nohup's choice stands */
-            sigaction(SIGNALS[i], &action, NULL);
-
     sb_draft draft;
-    sb_status status = sb_draft_open(&draft, path, NULL, error);
-    if (status == SB_OK) {
-        unfinished = j->draft = &draft;
+    j->draft = &draft;
+    sb_status status = sb_output_open(&draft, path, error);
+    if (status == SB_OK)
         status = sb_draft_expect(&draft, sb_file_size(j->file), error);
-    }
     if (status == SB_OK)
         status = stream(j, error);
-    unfinished = j->draft = NULL; /* once it is renamed, its name may be another writer's */
     if (status == SB_OK)
-        status = sb_draft_commit(&draft, error);
-    sb_draft_close(&draft);
+        status = sb_output_commit(&draft, error);
+    sb_output_close(&draft);
+    j->draft = NULL;
     return status;
 }
 
@@ -116,9 +135,18 @@ static sb_status write_new_file(job *j, sb_error *error) {
     return write_file(j, j->path, error);
 }
 
-sb_status sb_output_write(const char *path, const sb_file *file, uint64_t seed, unsigned threads,
+sb_status sb_output_check_base(const sb_output *output, const char *path, sb_error *error) {
+    if (output->base &&
+        sb_checkpoint_has_file(output->base, strcmp(path, "-") == 0 ? "/dev/stdout" : path))
+        return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
+                       "\"%s\" is part of the base, which is never changed; name another with -o",
+                       SB_SHOW(path));
+    return SB_OK;
+}
+
+sb_status sb_output_write(sb_output *output, const char *path, const sb_file *file,
                           sb_error *error) {
-    job j = {.path = path, .file = file, .seed = seed, .threads = threads};
+    job j = {.output = output, .path = path, .file = file};
     struct stat target;
     if (strcmp(path, "-") == 0) {
         j.path = "standard output";
@@ -128,7 +156,8 @@ sb_status sb_output_write(const char *path, const sb_file *file, uint64_t seed, 
         return errno == ENOENT ? write_new_file(&j, error)
                                : SB_FAIL_ERRNO(error, SB_INVALID_ARGUMENT, "write", path);
     if (S_ISDIR(target.st_mode))
-        return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL, "\"%s\" is a folder; name a file with -o",
+        return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
+                       "\"%s\" is a folder; name a file with -o, or give --shard-size",
                        SB_SHOW(path));
     if (is_standard_output(&target)) /* /dev/stdout, which may be a file that the shell opened */
         return write_descriptor(&j, STDOUT_FILENO, error);

@@ -69,6 +69,14 @@ void sb_progress_advance(sb_progress *progress, uint64_t byte_count) {
     progress->next_draw = time + REDRAW_SECONDS;
 }
 
+static void advance(void *progress, uint64_t byte_count) {
+    sb_progress_advance(progress, byte_count);
+}
+
+sb_scan_options sb_progress_scan(sb_progress *progress, unsigned threads) {
+    return (sb_scan_options){threads, advance, progress};
+}
+
 void sb_progress_finish(sb_progress *progress) {
     if (progress->drawn)
         (void)fprintf(stderr, "\r%s", ERASE_TO_END);

@@ -2,8 +2,7 @@
 #ifndef SB_PROGRESS_H
 #define SB_PROGRESS_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "seedbed.h"
 
 typedef struct sb_progress {
     bool enabled, drawn;
@@ -13,6 +12,9 @@ typedef struct sb_progress {
 
 sb_progress sb_progress_start(uint64_t total);
 void sb_progress_advance(sb_progress *progress, uint64_t byte_count);
+
+/* Options for a scan that moves the bar. */
+sb_scan_options sb_progress_scan(sb_progress *progress, unsigned threads);
 
 /* Erases the bar. */
 void sb_progress_finish(sb_progress *progress);

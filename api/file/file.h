@@ -3,6 +3,7 @@
 #define SB_FILE_H
 
 #include "id.h"
+#include "kept.h"
 #include "plan.h"
 #include "slice.h"
 
@@ -12,6 +13,7 @@ typedef struct sb_section {
     sb_dtype dtype;
     uint64_t data_offset; /* from the end of the header */
     uint64_t byte_count;
+    const sb_kept *kept; /* NULL if it is drawn */
 } sb_section;
 
 struct sb_file {
@@ -37,18 +39,22 @@ typedef struct sb_selection {
     size_t count;
     const char *slice;
     sb_cache *cache;
+    const sb_kept *kept; /* for each entry; NULL without a base */
 } sb_selection;
 
-/* `options` may be NULL. Call it between sb_numerics_enter and sb_numerics_leave. */
+/* `options` may be NULL. */
 sb_status sb_select(sb_selection *out, const sb_plan *plan, const sb_file_options *options,
                     sb_error *error);
 bool sb_selection_is_safetensors(const sb_selection *chosen);
 sb_status sb_file_open_selection(sb_file **out, const sb_selection *chosen, sb_error *error);
+sb_status sb_split_selection(sb_split **out, const sb_selection *whole, uint64_t most_bytes,
+                             sb_error *error);
 
 /* What a file says of itself. */
 typedef struct sb_file_origin {
     const char *plan;
     const char *slice; /* "" if it is not sliced */
+    const char *kept;  /* "" if no tensor is */
 } sb_file_origin;
 
 /* The shape that a section has in the file. Returns its rank. */

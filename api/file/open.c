@@ -20,6 +20,16 @@ static const struct sb_format {
     {"raw", false, NULL},
 };
 
+static sb_status check_dtype(const sb_entry *entries, size_t count, sb_dtype dtype,
+                             sb_error *error) {
+    sb_status status = SB_OK;
+    sb_numerics saved = sb_numerics_enter();
+    for (size_t i = 0; i < count && status == SB_OK; i++)
+        status = sb_entry_check_dtype(&entries[i], sb_entry_dtype(&entries[i], dtype), error);
+    sb_numerics_leave(saved);
+    return status;
+}
+
 sb_status sb_select(sb_selection *out, const sb_plan *plan, const sb_file_options *options,
                     sb_error *error) {
     static const sb_file_options DEFAULTS = SB_FILE_OPTIONS;
@@ -39,11 +49,10 @@ sb_status sb_select(sb_selection *out, const sb_plan *plan, const sb_file_option
     if (options->tensor)
         SB_TRY(sb_tensor_find(&first, plan, options->tensor, error));
     size_t count = options->tensor ? 1 : plan->saved_count;
-    for (size_t i = first; i < first + count && dtype != plan->dtype; i++)
-        SB_TRY(sb_entry_check_dtype(&plan->entries[i], sb_entry_dtype(&plan->entries[i], dtype),
-                                    error));
-    *out = (sb_selection){&FORMATS[format], dtype,         plan->entries + first, count,
-                          options->slice,   options->cache};
+    if (dtype != plan->dtype)
+        SB_TRY(check_dtype(plan->entries + first, count, dtype, error));
+    *out = (sb_selection){&FORMATS[format], dtype, plan->entries + first, count, options->slice,
+                          options->cache,   NULL};
     return SB_OK;
 }
 
@@ -75,9 +84,11 @@ size_t sb_section_shape(uint64_t shape[SB_MOST_AXES], const sb_file *file,
     return rank;
 }
 
-static void add_section(sb_file *file, const sb_entry *entry, sb_dtype dtype) {
+static void add_section(sb_file *file, const sb_selection *chosen, size_t index, sb_dtype dtype) {
     sb_section *section = &file->sections[file->section_count++];
-    *section = (sb_section){entry, dtype, file->size, sb_dtypes[dtype].size};
+    const sb_kept *kept = chosen->kept && chosen->kept[index].is_kept ? &chosen->kept[index] : NULL;
+    *section =
+        (sb_section){&chosen->entries[index], dtype, file->size, sb_dtypes[dtype].size, kept};
     uint64_t shape[SB_MOST_AXES];
     for (size_t axis = sb_section_shape(shape, file, section); axis-- > 0;)
         section->byte_count *= shape[axis];
@@ -94,14 +105,15 @@ static sb_status lay_out_data(sb_file *file, const sb_selection *chosen, sb_erro
         for (size_t i = 0; i < chosen->count; i++) {
             sb_dtype dtype = sb_entry_dtype(&chosen->entries[i], chosen->dtype);
             if (!sorted || sb_dtypes[dtype].size == size)
-                add_section(file, &chosen->entries[i], dtype);
+                add_section(file, chosen, i, dtype);
         }
     }
     return SB_OK;
 }
 
 static void start_identity(sb_file *file, const sb_file_origin *origin) {
-    const char *const pieces[] = {file->format, "\n", origin->slice, "\n", origin->plan};
+    const char *const pieces[] = {file->format, "\n",         origin->slice,
+                                  "\n",         origin->plan, origin->kept};
     sha256_init(&file->identity);
     for (size_t i = 0; i < SB_COUNT(pieces); i++)
         sha256_update(&file->identity, strlen(pieces[i]), (const uint8_t *)pieces[i]);
@@ -110,11 +122,13 @@ static void start_identity(sb_file *file, const sb_file_origin *origin) {
 static sb_status describe(sb_file *file, const sb_selection *chosen, sb_error *error) {
     sb_text plan = {0};
     sb_text slice = {0};
+    sb_text kept = {0};
+    sb_kept_write(&kept, chosen->kept, chosen->count);
     sb_plan_write(&plan, chosen->entries, chosen->count, chosen->dtype);
     if (file->is_sliced)
         sb_slice_write(&slice, file->slice.box, file->slice.dropped, chosen->entries->tensor.rank);
-    sb_status status = plan.failed || slice.failed ? SB_FAIL_MEMORY(error) : SB_OK;
-    sb_file_origin origin = {plan.data, slice.data ? slice.data : ""};
+    sb_status status = plan.failed || slice.failed || kept.failed ? SB_FAIL_MEMORY(error) : SB_OK;
+    sb_file_origin origin = {plan.data, slice.data ? slice.data : "", kept.data ? kept.data : ""};
     if (status == SB_OK && chosen->format->write_header)
         status = chosen->format->write_header(file, &origin, error);
     if (status == SB_OK && file->header.failed)
@@ -124,6 +138,7 @@ static sb_status describe(sb_file *file, const sb_selection *chosen, sb_error *e
     file->size += file->header.length;
     free(plan.data);
     free(slice.data);
+    free(kept.data);
     return status;
 }
 
@@ -167,10 +182,8 @@ sb_status sb_file_open(sb_file **out, const sb_plan *plan, const sb_file_options
                        sb_error *error) {
     *out = NULL;
     sb_selection chosen;
-    sb_numerics saved = sb_numerics_enter();
-    sb_status status = sb_select(&chosen, plan, options, error);
-    sb_numerics_leave(saved);
-    return status == SB_OK ? sb_file_open_selection(out, &chosen, error) : status;
+    SB_TRY(sb_select(&chosen, plan, options, error));
+    return sb_file_open_selection(out, &chosen, error);
 }
 
 void sb_file_free(sb_file *file) {

@@ -5,6 +5,7 @@
 #include "shard.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -73,6 +74,8 @@ typedef struct reading {
     window whole;
     uint64_t slots; /* how many chunks `whole.out` has room for */
     _Atomic sb_fill_result result;
+    atomic_bool base_has_failed;
+    sb_error base_error;
     sb_sink *sink;
     void *context;
     sb_status sink_status;
@@ -84,6 +87,16 @@ static reading start_reading(const sb_file *file, uint64_t seed, unsigned thread
                      .seed = seed,
                      .slabs = {.cache = file->cache, .threads = threads},
                      .whole = whole};
+}
+
+static sb_fill_result read_kept(window to, const sb_stored_view *source, reading *r) {
+    sb_error error;
+    if (sb_blame(sb_stored_view_read(to.out, source, to.start, to.end - to.start, &error),
+                 "the base", &error) == SB_OK)
+        return SB_FILLED;
+    if (!atomic_exchange(&r->base_has_failed, true))
+        r->base_error = error;
+    return SB_FILL_STOPPED;
 }
 
 static void read_window(window to, reading *r) {
@@ -103,8 +116,9 @@ static void read_window(window to, reading *r) {
                            section->dtype,
                            r->seed,
                            r->slabs};
+        window part = {to.out + (at - to.start), at - origin, end - origin};
         sb_fill_result result =
-            read_section((window){to.out + (at - to.start), at - origin, end - origin}, &job);
+            section->kept ? read_kept(part, &section->kept->source, r) : read_section(part, &job);
         if (result != SB_FILLED)
             r->result = result;
         at = end;
@@ -112,6 +126,8 @@ static void read_window(window to, reading *r) {
 }
 
 static sb_status outcome(const reading *r, sb_error *error) {
+    if (r->base_has_failed)
+        return SB_FAIL(error, r->base_error.status, NULL, "%s", r->base_error.message);
     SB_TRY(sb_fill_status(r->result, error));
     return r->sink_status;
 }

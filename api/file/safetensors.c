@@ -17,16 +17,20 @@ void sb_file_add_seed_field(sb_file *file) {
     sb_text_repeat(&file->header, ' ', SB_SEED_FIELD_SIZE - 1);
 }
 
+static void write_if_any(sb_text *header, const char *key, const char *value) {
+    if (*value) {
+        sb_text_format(header, ",\"%s\":", key);
+        sb_text_json_string(header, value);
+    }
+}
+
 static void write_metadata(sb_file *file, const sb_file_origin *origin) {
     sb_text *header = &file->header;
     sb_text_add(header, "\"__metadata__\":{\"format\":\"pt\",\"" SB_METADATA_SEED "\":");
     sb_file_add_seed_field(file);
-    if (*origin->slice) {
-        sb_text_add(header, ",\"" SB_METADATA_SLICE "\":");
-        sb_text_json_string(header, origin->slice);
-    }
-    sb_text_add(header, ",\"" SB_METADATA_PLAN "\":");
-    sb_text_json_string(header, origin->plan);
+    write_if_any(header, SB_METADATA_SLICE, origin->slice);
+    write_if_any(header, SB_METADATA_KEPT, origin->kept);
+    write_if_any(header, SB_METADATA_PLAN, origin->plan);
     sb_text_add(header, "}");
 }
 

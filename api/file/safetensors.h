@@ -6,6 +6,7 @@
 
 #define SB_METADATA_SEED "seedbed.seed"
 #define SB_METADATA_SLICE "seedbed.slice"
+#define SB_METADATA_KEPT "seedbed.kept"
 #define SB_METADATA_PLAN "seedbed.plan"
 
 enum {

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The most that a header spends beside the texts that header_bytes measures. */
+/* The most that a header spends beside the texts that header_bytes measures, digests included. */
 enum { BYTES_PER_FILE = 256, BYTES_PER_TENSOR = 128 };
 
 enum { HEADER_LIMIT = 25000000 }; /* of the Hub client's metadata call */
@@ -62,30 +62,35 @@ static sb_status divide(sb_split *split, uint64_t most_bytes, sb_error *error) {
     return line.failed || quoted.failed ? SB_FAIL_MEMORY(error) : SB_OK;
 }
 
-static sb_status build(sb_split *split, const sb_plan *plan, uint64_t most_bytes,
-                       const sb_file_options *options, sb_error *error) {
-    SB_TRY(sb_select(&split->whole, plan, options, error));
-    if (!sb_selection_is_safetensors(&split->whole) ||
-        (options && (options->tensor || options->slice)))
-        return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
-                       "only a whole plan in safetensors can be split into files");
-    return divide(split, most_bytes, error);
-}
-
-sb_status sb_split_create(sb_split **out, const sb_plan *plan, uint64_t most_bytes,
-                          const sb_file_options *options, sb_error *error) {
+sb_status sb_split_selection(sb_split **out, const sb_selection *whole, uint64_t most_bytes,
+                             sb_error *error) {
     *out = NULL;
+    if (!sb_selection_is_safetensors(whole))
+        return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
+                       "only safetensors can be split into files");
     sb_split *split = calloc(1, sizeof *split);
     if (!split)
         return SB_FAIL_MEMORY(error);
+    split->whole = *whole;
     sb_numerics saved = sb_numerics_enter();
-    sb_status status = build(split, plan, most_bytes, options, error);
+    sb_status status = divide(split, most_bytes, error);
     sb_numerics_leave(saved);
     if (status == SB_OK)
         *out = split;
     else
         sb_split_free(split);
     return status;
+}
+
+sb_status sb_split_create(sb_split **out, const sb_plan *plan, uint64_t most_bytes,
+                          const sb_file_options *options, sb_error *error) {
+    *out = NULL;
+    if (options && (options->tensor || options->slice))
+        return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
+                       "only a whole plan can be split into files, not one tensor or a slice");
+    sb_selection whole;
+    SB_TRY(sb_select(&whole, plan, options, error));
+    return sb_split_selection(out, &whole, most_bytes, error);
 }
 
 void sb_split_free(sb_split *split) {
@@ -123,6 +128,8 @@ sb_status sb_split_find(size_t *out, const sb_split *split, const char *name, sb
 static sb_status open_piece(sb_file **out, const sb_split *split, size_t index, sb_error *error) {
     sb_selection some = split->whole;
     some.entries += split->pieces[index].first;
+    if (some.kept)
+        some.kept += split->pieces[index].first;
     some.count = split->pieces[index].count;
     return sb_file_open_selection(out, &some, error);
 }

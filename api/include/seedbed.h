@@ -37,7 +37,7 @@ typedef enum sb_status {
     SB_INVALID_JSON = 1,
     SB_INVALID_LAYOUT = 2,
     SB_INVALID_ARGUMENT = 3,
-    SB_INVALID_FILE = 4, /* not one that seedbed made */
+    SB_INVALID_FILE = 4, /* damaged, or not of the kind that is needed */
     SB_NOT_FOUND = 5,
     SB_TOO_LARGE = 6,
     SB_MISMATCH = 7,
@@ -127,6 +127,11 @@ typedef struct sb_shard {
 SB_API sb_status sb_shards_fill(const sb_shard *shards, size_t count, const sb_plan *plan,
                                 uint64_t seed, unsigned threads, sb_error *error);
 
+/* The box that a slice such as ":,512:1024" selects from the tensor with this index. Bit i of
+   `*dropped` says that axis i was given an index and not a range. */
+SB_API sb_status sb_shard_slice(uint64_t *box, uint32_t *dropped, const sb_plan *plan,
+                                size_t tensor, const char *slice, sb_error *error);
+
 /* ---- Files ---- */
 
 typedef struct sb_file sb_file;
@@ -170,7 +175,7 @@ SB_API void sb_file_id(char out[SB_ID_SIZE], const sb_file *file, uint64_t seed)
 
 /* Computes `length` bytes from `byte_offset` on. `out` need not be aligned. `threads` is the most
    to use, or 0 for every CPU. Unless the file has orthogonal matrices it allocates nothing, and
-   fails only for a range past the end. */
+   without a base it then fails only for a range past the end. */
 SB_API sb_status sb_file_read(void *out, const sb_file *file, uint64_t seed, uint64_t byte_offset,
                               size_t length, unsigned threads, sb_error *error);
 
@@ -205,6 +210,9 @@ typedef struct sb_split sb_split;
 #define SB_WHOLE_NAME "model.safetensors"
 #define SB_INDEX_NAME "model.safetensors.index.json"
 
+/* Whether some split has a file of such a name. */
+SB_API bool sb_is_model_file(const char *name);
+
 /* A file has at most `most_bytes`, and a header that the Hub's client takes, unless it holds just
    one tensor. `options` may be NULL, and must not choose a tensor or another format. The split
    borrows `plan`, never changes, and need not outlive its files. */
@@ -230,16 +238,98 @@ SB_API sb_status sb_split_open(sb_file **out, const sb_split *split, size_t inde
 SB_API sb_status sb_split_find(size_t *out, const sb_split *split, const char *name,
                                sb_error *error);
 
-/* ---- Verifying ---- */
+/* ---- Checkpoints ---- */
 
-/* Reads the next `*length` bytes, and lowers `*length` only at the end. Called as a sink is. */
-typedef sb_status sb_source(void *context, void *out, size_t *length, sb_error *error);
+/* Safetensors files that exist, whoever wrote them. They stay open, and are never written. */
+typedef struct sb_checkpoint sb_checkpoint;
 
-/* Makes a safetensors file again from its own metadata, and compares every byte. SB_MISMATCH names
-   the first difference. On success `out`, which may be NULL, has the file's seed, and describes
-   what it holds. */
-SB_API sb_status sb_verify(sb_plan_info *out, sb_source *source, void *context, unsigned threads,
-                           sb_error *error);
+#define SB_NO_TENSOR SIZE_MAX
+
+/* `path` is a file, an index, a folder with one of those, or NULL for standard input. Only headers
+   are read. SB_MISMATCH says that a header or the index does not fit the data. A pipe serves one
+   call of sb_verify or sb_inspect. */
+SB_API sb_status sb_checkpoint_open(sb_checkpoint **out, const char *path, sb_error *error);
+SB_API void sb_checkpoint_free(sb_checkpoint *checkpoint);
+
+/* Whether a path leads to one of its files, or to its index. */
+SB_API bool sb_checkpoint_has_file(const sb_checkpoint *checkpoint, const char *path);
+
+typedef struct sb_checkpoint_info {
+    size_t file_count; /* without the index */
+    size_t tensor_count;
+    uint64_t element_count, byte_count;
+} sb_checkpoint_info;
+
+SB_API sb_checkpoint_info sb_checkpoint_describe(const sb_checkpoint *checkpoint);
+
+typedef struct sb_stored_info {
+    const char *name;
+    const char *dtype; /* as safetensors names it */
+    const char *file;  /* NULL if the checkpoint's path is that file's */
+    const uint64_t *shape;
+    size_t rank;
+    uint64_t element_count;
+} sb_stored_info;
+
+/* Tensors are numbered file by file, in the order of their data. */
+SB_API sb_stored_info sb_stored_describe(const sb_checkpoint *checkpoint, size_t index);
+
+/* For the calls that read a checkpoint's data. {0} will do. */
+typedef struct sb_scan_options {
+    unsigned threads;
+    void (*advance)(void *context, uint64_t byte_count); /* called as a sink is, if not NULL */
+    void *context;
+} sb_scan_options;
+
+typedef struct sb_verdict {
+    uint64_t seed;
+    size_t kept_count; /* of the tensors from a base, which were checked by their digests */
+} sb_verdict;
+
+/* Makes each file again from its own metadata, and compares every byte. SB_MISMATCH names a
+   difference, or a file that does not belong with the index. */
+SB_API sb_status sb_verify(sb_verdict *out, const sb_checkpoint *checkpoint,
+                           const sb_scan_options *options, sb_error *error);
+
+typedef struct sb_statistics {
+    uint64_t finite_count, zero_count, nan_count, infinity_count;
+    double mean, std, min, max; /* of the finite numbers, or NaN if there are none */
+    size_t duplicate_of; /* the first tensor of equal dtype, shape and bytes, or SB_NO_TENSOR */
+} sb_statistics;
+
+/* `out` has room for every tensor. */
+SB_API sb_status sb_inspect(sb_statistics *out, const sb_checkpoint *checkpoint,
+                            const sb_scan_options *options, sb_error *error);
+
+/* ---- Bases ---- */
+
+/* A plan that keeps the tensors that a checkpoint has, and draws only the others. */
+typedef struct sb_base sb_base;
+
+/* Reads every kept tensor, for its digest. `redraw` has names or patterns, with commas between, or
+   is NULL. A tensor is rounded only if `options`, which may be NULL, has a dtype. The base borrows
+   the plan and the checkpoint, and its files and splits borrow the base. */
+SB_API sb_status sb_base_create(sb_base **out, const sb_plan *plan, const sb_checkpoint *checkpoint,
+                                const char *redraw, const sb_file_options *options,
+                                const sb_scan_options *scan, sb_error *error);
+SB_API void sb_base_free(sb_base *base);
+
+typedef struct sb_base_info {
+    size_t
+        source; /* the checkpoint's tensor of that name, even if it is redrawn; or SB_NO_TENSOR */
+    bool is_kept, is_converted, is_rounded;
+} sb_base_info;
+
+/* Of a saved tensor of the plan. */
+SB_API sb_base_info sb_base_describe(const sb_base *base, size_t tensor);
+
+/* Whether a tensor of the checkpoint is kept. */
+SB_API bool sb_base_uses(const sb_base *base, size_t stored);
+
+/* sb_file_open and sb_split_create for a base. */
+SB_API sb_status sb_base_open(sb_file **out, const sb_base *base, sb_error *error);
+SB_API sb_status sb_base_split(sb_split **out, const sb_base *base, uint64_t most_bytes,
+                               sb_error *error);
 
 #ifdef __cplusplus
 }

@@ -6,7 +6,7 @@
 #include <strings.h>
 
 /* Not "float" or "int", whose widths differ between NumPy and PyTorch. */
-const sb_dtype_name sb_dtype_names[SB_DTYPE_COUNT] = {
+const sb_dtype_name sb_dtype_names[SB_ENCODING_COUNT] = {
     [SB_F64] = {"f64", "F64", "<f8", {"float64", "fp64", "double"}},
     [SB_F32] = {"f32", "F32", "<f4", {"float32", "fp32", "single"}},
     [SB_F16] = {"f16", "F16", "<f2", {"float16", "fp16", "half"}},
@@ -20,6 +20,15 @@ const sb_dtype_name sb_dtype_names[SB_DTYPE_COUNT] = {
     [SB_U16] = {"u16", "U16", "<u2", {"uint16"}},
     [SB_U8] = {"u8", "U8", "|u1", {"uint8"}},
     [SB_BOOL] = {"bool", "BOOL", "|b1", {"boolean"}},
+    [SB_F8_E4M3] = {.safetensors = "F8_E4M3"},
+    [SB_F8_E5M2] = {.safetensors = "F8_E5M2"},
+    [SB_F8_E4M3FNUZ] = {.safetensors = "F8_E4M3FNUZ"},
+    [SB_F8_E5M2FNUZ] = {.safetensors = "F8_E5M2FNUZ"},
+    [SB_F8_E8M0] = {.safetensors = "F8_E8M0"},
+    [SB_F6_E2M3] = {.safetensors = "F6_E2M3"},
+    [SB_F6_E3M2] = {.safetensors = "F6_E3M2"},
+    [SB_F4] = {.safetensors = "F4"},
+    [SB_C64] = {.safetensors = "C64"},
 };
 
 sb_status sb_dtype_parse(sb_dtype *out, const char *name, sb_status failure, const sb_path *path,

@@ -2,17 +2,17 @@
 #ifndef SB_DTYPE_NAMES_H
 #define SB_DTYPE_NAMES_H
 
-#include "dtype.h"
+#include "encoding.h"
 #include "failure.h"
 
 typedef struct sb_dtype_name {
-    const char *plan;
+    const char *plan; /* NULL for those that only others' files hold */
     const char *safetensors;
     const char *npy; /* NULL where NumPy has no such type */
     const char *synonyms[3];
 } sb_dtype_name;
 
-extern const sb_dtype_name sb_dtype_names[SB_DTYPE_COUNT];
+extern const sb_dtype_name sb_dtype_names[SB_ENCODING_COUNT];
 
 sb_status sb_dtype_parse(sb_dtype *out, const char *name, sb_status failure, const sb_path *path,
                          sb_error *error);

@@ -1,5 +1,5 @@
 /* Files: ranges, options, verifying, and hosts that are not in their default state. */
-#include "source.h"
+#include "verdict.h"
 
 #include <fenv.h>
 #include <sys/wait.h>
@@ -103,7 +103,7 @@ static void a_header_that_readers_would_refuse_is_refused(void **state) {
 
 static void check_verdict(blob file, sb_status status, const char *message) {
     sb_error error;
-    assert_int_equal(sb_verify(NULL, read_blob, &file, 3, &error), status);
+    assert_int_equal(verify_blob(&(sb_verdict){0}, file, 3, &error), status);
     assert_contains(error.message, message);
 }
 
@@ -117,13 +117,12 @@ static blob edited(blob file, const char *old, const char *new) {
 
 static void verify_accepts_what_was_made(void **state) {
     (void)state;
-    sb_plan_info info;
+    sb_verdict verdict;
     blob whole = weights(SAMPLE, OPTIONS(.dtype = "bf16"), 42);
-    assert_int_equal(sb_verify(&info, read_blob, &whole, 0, NULL), SB_OK);
-    assert_true(info.seed == 42 && info.tensor_count == 6);
+    assert_int_equal(verify_blob(&verdict, whole, 0, NULL), SB_OK);
+    assert_true(verdict.seed == 42 && verdict.kept_count == 0);
     blob sliced = weights(SAMPLE, OPTIONS(.tensor = "head", .slice = "4,1:11"), 42);
-    assert_int_equal(sb_verify(&info, read_blob, &sliced, 0, NULL), SB_OK);
-    assert_true(info.tensor_count == 1 && info.element_count == 10 && info.byte_count == 40);
+    assert_int_equal(verify_blob(&verdict, sliced, 0, NULL), SB_OK);
 }
 
 static void verify_names_the_first_difference(void **state) {
@@ -172,11 +171,11 @@ static void the_hosts_floating_point_mode_changes_nothing(void **state) {
 static void a_forked_child_can_use_threads(void **state) {
     (void)state;
     blob file = weights(SAMPLE, NULL, 1);
-    assert_int_equal(sb_verify(NULL, read_blob, &(blob){file.bytes, file.length}, 3, NULL), SB_OK);
+    assert_int_equal(verify_blob(&(sb_verdict){0}, file, 3, NULL), SB_OK);
     pid_t child = fork();
     if (child == 0) {
         alarm(60);
-        _exit((int)sb_verify(NULL, read_blob, &file, 3, NULL));
+        _exit((int)verify_blob(&(sb_verdict){0}, file, 3, NULL));
     }
     int status;
     assert_int_equal(waitpid(child, &status, 0), child);

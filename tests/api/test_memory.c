@@ -1,6 +1,6 @@
 /* Fails the first allocation, then the second, and so on. Each run must say SB_NO_MEMORY or give
    the right bytes, and under the sanitizers must leak nothing. */
-#include "source.h"
+#include "verdict.h"
 
 #include <cJSON.h>
 #include <errno.h>
@@ -39,7 +39,7 @@ static sb_status use_everything(blob out, const char *layout, const sb_file_opti
     if (status == SB_OK)
         status = sb_file_read(out.bytes, file, 0, 0, out.length, 1, &error);
     if (status == SB_OK && !options->format)
-        status = sb_verify(NULL, read_blob, &out, 1, &error);
+        status = verify_blob(&(sb_verdict){0}, out, 1, &error);
     free(canonical);
     sb_file_free(file);
     sb_plan_free(plan);

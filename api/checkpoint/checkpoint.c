@@ -1,0 +1,150 @@
+#include "checkpoint.h"
+
+#include "dtype_names.h"
+#include "numerics.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static sb_status adopt(sb_checkpoint *checkpoint, int fd, const char *name, sb_error *error) {
+    sb_stored_file *file = &checkpoint->files[checkpoint->file_count++];
+    struct stat status;
+    *file = (sb_stored_file){.name = name, .fd = fd};
+    file->is_pipe = fstat(fd, &status) != 0 || !S_ISREG(status.st_mode) || lseek(fd, 0, SEEK_CUR);
+    posix_fadvise(fd, 0, 0, POSIX_FADV_SEQUENTIAL);
+    return sb_blame(sb_stored_file_load(file, &checkpoint->arena, error), name, error);
+}
+
+sb_status sb_checkpoint_add(sb_checkpoint *checkpoint, const char *path, const char *name,
+                            sb_error *error) {
+    int fd = open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC);
+    if (fd >= 0)
+        return adopt(checkpoint, fd, name, error);
+    if (errno == ENOENT && checkpoint->index.item)
+        return SB_FAIL(error, SB_MISMATCH, NULL, "the index lists \"%s\", which is missing",
+                       SB_SHOW(name));
+    return SB_FAIL_ERRNO(error, SB_INVALID_ARGUMENT, "open", path);
+}
+
+static int compare_names(const void *left, const void *right) {
+    return strcmp((**(const sb_stored **const *)left)->name,
+                  (**(const sb_stored **const *)right)->name);
+}
+
+sb_status sb_checkpoint_finish(sb_checkpoint *checkpoint, sb_error *error) {
+    size_t count = 0;
+    for (size_t i = 0; i < checkpoint->file_count; i++)
+        count += checkpoint->files[i].tensor_count;
+    checkpoint->tensors = sb_arena_array(&checkpoint->arena, count, sizeof(void *));
+    checkpoint->by_name = sb_arena_array(&checkpoint->arena, count, sizeof(void *));
+    if (!checkpoint->tensors || !checkpoint->by_name)
+        return SB_FAIL_MEMORY(error);
+    for (size_t i = 0; i < checkpoint->file_count; i++) {
+        for (size_t j = 0; j < checkpoint->files[i].tensor_count; j++) {
+            size_t at = checkpoint->tensor_count++;
+            checkpoint->tensors[at] = &checkpoint->files[i].tensors[j];
+            checkpoint->by_name[at] = &checkpoint->tensors[at];
+        }
+    }
+    qsort(checkpoint->by_name, count, sizeof(void *), compare_names);
+    for (size_t i = 1; i < count; i++) {
+        const sb_stored *a = *checkpoint->by_name[i - 1];
+        const sb_stored *b = *checkpoint->by_name[i];
+        if (strcmp(a->name, b->name) != 0)
+            continue;
+        if (a->file == b->file)
+            return SB_FAIL(error, SB_INVALID_FILE, NULL, "two tensors are named \"%s\"",
+                           SB_SHOW(a->name));
+        return SB_FAIL(error, SB_MISMATCH, NULL, "tensor \"%s\" is in both \"%s\" and \"%s\"",
+                       SB_SHOW(a->name), SB_SHOW(a->file->name), SB_SHOW(b->file->name));
+    }
+    return SB_OK;
+}
+
+size_t sb_checkpoint_find(const sb_checkpoint *checkpoint, const char *name) {
+    const sb_stored *wanted = &(sb_stored){.name = name};
+    const sb_stored **place = &wanted;
+    const sb_stored ***found = bsearch(&place, checkpoint->by_name, checkpoint->tensor_count,
+                                       sizeof(void *), compare_names);
+    return found ? (size_t)(*found - checkpoint->tensors) : SB_NO_TENSOR;
+}
+
+static sb_status load(sb_checkpoint *checkpoint, const char *path, sb_error *error) {
+    struct stat status;
+    const char *name = NULL;
+    if (path && stat(path, &status) == 0 && S_ISDIR(status.st_mode)) {
+        SB_TRY(sb_folder_choose(&path, path, &checkpoint->arena, error));
+        name = strrchr(path, '/') + 1;
+    }
+    if (path && fnmatch("*.index.json", path, 0) == 0)
+        return sb_checkpoint_load_index(checkpoint, path, error);
+    checkpoint->files = sb_arena_array(&checkpoint->arena, 1, sizeof *checkpoint->files);
+    if (!checkpoint->files)
+        return SB_FAIL_MEMORY(error);
+    SB_TRY(path ? sb_checkpoint_add(checkpoint, path, name, error)
+                : adopt(checkpoint, dup(STDIN_FILENO), NULL, error));
+    return sb_checkpoint_finish(checkpoint, error);
+}
+
+sb_status sb_checkpoint_open(sb_checkpoint **out, const char *path, sb_error *error) {
+    *out = NULL;
+    sb_checkpoint *checkpoint = calloc(1, sizeof *checkpoint);
+    if (!checkpoint)
+        return SB_FAIL_MEMORY(error);
+    sb_numerics saved = sb_numerics_enter();
+    sb_status status = load(checkpoint, path, error);
+    sb_numerics_leave(saved);
+    if (status == SB_OK)
+        *out = checkpoint;
+    else
+        sb_checkpoint_free(checkpoint);
+    return status;
+}
+
+void sb_checkpoint_free(sb_checkpoint *checkpoint) {
+    if (!checkpoint)
+        return;
+    for (size_t i = 0; i < checkpoint->file_count; i++)
+        close(checkpoint->files[i].fd);
+    sb_json_free(&checkpoint->index);
+    sb_arena_free(&checkpoint->arena);
+    free(checkpoint);
+}
+
+sb_checkpoint_info sb_checkpoint_describe(const sb_checkpoint *checkpoint) {
+    sb_checkpoint_info info = {.file_count = checkpoint->file_count,
+                               .tensor_count = checkpoint->tensor_count};
+    for (size_t i = 0; i < checkpoint->tensor_count; i++) {
+        info.element_count += checkpoint->tensors[i]->element_count;
+        info.byte_count += checkpoint->tensors[i]->byte_count;
+    }
+    return info;
+}
+
+sb_stored_info sb_stored_describe(const sb_checkpoint *checkpoint, size_t index) {
+    const sb_stored *tensor = checkpoint->tensors[index];
+    return (sb_stored_info){.name = tensor->name,
+                            .dtype = sb_dtype_names[tensor->encoding].safetensors,
+                            .file = tensor->file->name,
+                            .shape = tensor->shape,
+                            .rank = tensor->rank,
+                            .element_count = tensor->element_count};
+}
+
+static bool is_same_file(const struct stat *a, const struct stat *b) {
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+bool sb_checkpoint_has_file(const sb_checkpoint *checkpoint, const char *path) {
+    struct stat given;
+    struct stat own;
+    if (stat(path, &given) != 0)
+        return false;
+    for (size_t i = 0; i < checkpoint->file_count; i++)
+        if (fstat(checkpoint->files[i].fd, &own) == 0 && is_same_file(&given, &own))
+            return true;
+    return checkpoint->index.item && is_same_file(&given, &checkpoint->index_status);
+}

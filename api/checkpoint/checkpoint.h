@@ -1,0 +1,42 @@
+/* What a checkpoint is made of: one file, or an index and the files that it lists. */
+#ifndef SB_CHECKPOINT_H
+#define SB_CHECKPOINT_H
+
+#include "json.h"
+#include "stored.h"
+
+struct sb_checkpoint {
+    sb_arena arena;
+    sb_stored_file *files; /* in strverscmp's order */
+    size_t file_count;
+    const sb_stored **tensors;  /* file by file */
+    const sb_stored ***by_name; /* places in `tensors` */
+    size_t tensor_count;
+    sb_json index; /* absent if there is none; then so are the next two */
+    const char *folder;
+    struct stat index_status;
+};
+
+/* The tensor's index, or SB_NO_TENSOR. */
+size_t sb_checkpoint_find(const sb_checkpoint *checkpoint, const char *name);
+
+/* Opens, reads and checks one more file, for which `files` has room. */
+sb_status sb_checkpoint_add(sb_checkpoint *checkpoint, const char *path, const char *name,
+                            sb_error *error);
+
+/* Lists and sorts the tensors, once every file is there. */
+sb_status sb_checkpoint_finish(sb_checkpoint *checkpoint, sb_error *error);
+
+/* Loads an index and its files. */
+sb_status sb_checkpoint_load_index(sb_checkpoint *checkpoint, const char *path, sb_error *error);
+
+/* The path of the one index or file that stands for a folder. */
+sb_status sb_folder_choose(const char **out, const char *folder, sb_arena *arena, sb_error *error);
+
+/* "folder/name", or NULL when memory runs out. */
+const char *sb_folder_join(const char *folder, const char *name, sb_arena *arena);
+
+/* Fails if an index's folder has weights of a model's names that the index does not list. */
+sb_status sb_folder_check_strays(const sb_checkpoint *checkpoint, sb_error *error);
+
+#endif

@@ -1,0 +1,115 @@
+#include "chunks.h"
+
+#include "box.h"
+#include "float_mode.h"
+#include "parallel.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+enum { PAGE = 4096 };
+
+typedef struct slot {
+    sb_chunk chunk;
+    sb_status status;
+    sb_error error;
+} slot;
+
+typedef struct scanning {
+    const sb_scan *scan;
+    const sb_scan_options *options;
+    uint64_t *first_tasks; /* of each view, and then how many there are */
+    slot *slots;
+    unsigned slot_count;
+    char *buffers; /* one for each thread */
+    atomic_bool is_taken[SB_PARALLEL_MOST_THREADS];
+    const slot *failed;
+} scanning;
+
+static sb_chunk chunk_of(const scanning *s, uint64_t task) {
+    size_t view = 0;
+    for (size_t end = s->scan->view_count; view + 1 < end;) {
+        size_t middle = (view + end) / 2;
+        *(s->first_tasks[middle] <= task ? &view : &end) = middle;
+    }
+    uint64_t offset = (task - s->first_tasks[view]) * SB_DIGEST_CHUNK;
+    uint64_t rest = sb_stored_view_size(&s->scan->views[view]) - offset;
+    return (sb_chunk){
+        .view = view, .byte_offset = offset, .length = sb_least(rest, SB_DIGEST_CHUNK)};
+}
+
+/* The first free buffer is mostly the one that this thread has just left, and has in its cache. */
+static unsigned take_buffer(scanning *s, unsigned threads) {
+    unsigned i = 0;
+    while (atomic_exchange(&s->is_taken[i], true))
+        i = (i + 1) % threads;
+    return i;
+}
+
+static void examine(void *context, uint64_t task) {
+    scanning *s = context;
+    slot *own = &s->slots[task % s->slot_count];
+    sb_chunk *chunk = &own->chunk;
+    *chunk = chunk_of(s, task);
+    unsigned taken = take_buffer(s, (s->slot_count + 1) / 2);
+    char *buffer = s->buffers + (size_t)taken * SB_DIGEST_CHUNK;
+    femode_t saved = sb_float_mode_enter();
+    own->status = sb_stored_view_read(buffer, &s->scan->views[chunk->view], chunk->byte_offset,
+                                      chunk->length, &own->error);
+    if (own->status == SB_OK)
+        own->status = s->scan->examine(s->scan->context, chunk, buffer, &own->error);
+    sb_float_mode_leave(saved);
+    s->is_taken[taken] = false;
+}
+
+static bool collect(void *context, uint64_t task) {
+    scanning *s = context;
+    const slot *own = &s->slots[task % s->slot_count];
+    if (own->status != SB_OK) {
+        s->failed = own;
+        return false;
+    }
+    femode_t saved = sb_float_mode_enter();
+    s->scan->collect(s->scan->context, &own->chunk);
+    sb_float_mode_leave(saved);
+    if (s->options->advance)
+        s->options->advance(s->options->context, own->chunk.length);
+    return true;
+}
+
+static sb_status run(scanning *s, sb_error *error) {
+    const sb_scan *scan = s->scan;
+    s->first_tasks = calloc(scan->view_count + 1, sizeof *s->first_tasks);
+    if (!s->first_tasks)
+        return SB_FAIL_MEMORY(error);
+    bool has_pipe = false;
+    for (size_t i = 0; i < scan->view_count; i++) {
+        const sb_stored_view *view = &scan->views[i];
+        uint64_t size = view->stored ? sb_stored_view_size(view) : 0;
+        s->first_tasks[i + 1] = s->first_tasks[i] + (size + SB_DIGEST_CHUNK - 1) / SB_DIGEST_CHUNK;
+        has_pipe |= view->stored && view->stored->file->is_pipe;
+    }
+    uint64_t task_count = s->first_tasks[scan->view_count];
+    unsigned threads = sb_parallel_threads(has_pipe ? 1 : s->options->threads, task_count);
+    s->slot_count = sb_parallel_slots(threads);
+    s->slots = malloc(s->slot_count * sizeof *s->slots);
+    s->buffers = s->slots ? aligned_alloc(PAGE, (size_t)threads * SB_DIGEST_CHUNK) : NULL;
+    if (!s->buffers)
+        return SB_FAIL_MEMORY(error);
+    sb_parallel_in_order(task_count, threads, examine, collect, s);
+    if (!s->failed)
+        return SB_OK;
+    if (error)
+        *error = s->failed->error;
+    return sb_blame(s->failed->status, scan->views[s->failed->chunk.view].stored->file->name,
+                    error);
+}
+
+sb_status sb_scan_run(const sb_scan *scan, const sb_scan_options *options, sb_error *error) {
+    scanning s = {.scan = scan, .options = options};
+    sb_status status = run(&s, error);
+    free(s.buffers);
+    free(s.slots);
+    free(s.first_tasks);
+    return status;
+}

@@ -1,0 +1,30 @@
+/* Reading tensors from start to end on several threads, in constant memory. */
+#ifndef SB_CHUNKS_H
+#define SB_CHUNKS_H
+
+#include "stored.h"
+#include "survey.h"
+
+/* SB_DIGEST_CHUNK bytes of a view, or its last ones. */
+typedef struct sb_chunk {
+    size_t view;
+    uint64_t byte_offset; /* in the view */
+    size_t length;
+    sb_digest digest; /* these two are for the callbacks */
+    sb_summary summary;
+} sb_chunk;
+
+typedef struct sb_scan {
+    const sb_stored_view *views; /* those with no `stored` are skipped */
+    size_t view_count;
+    /* Called on any thread, at the same time, in the default floating-point mode. */
+    sb_status (*examine)(void *context, sb_chunk *chunk, const void *bytes, sb_error *error);
+    /* Called for one examined chunk at a time, in order and in that mode. */
+    void (*collect)(void *context, const sb_chunk *chunk);
+    void *context;
+} sb_scan;
+
+/* Gives the failure that comes first in the data. A pipe's views must be all of its tensors. */
+sb_status sb_scan_run(const sb_scan *scan, const sb_scan_options *options, sb_error *error);
+
+#endif

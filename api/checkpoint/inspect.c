@@ -1,0 +1,106 @@
+/* The statistics of each tensor of a checkpoint, and which tensors are equal. */
+#include "checkpoint.h"
+#include "chunks.h"
+#include "file.h"
+#include "float_mode.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+typedef struct finding {
+    const sb_stored *stored;
+    size_t index;
+    sb_summary summary;
+    sb_digest digest;
+} finding;
+
+typedef struct inspection {
+    const sb_kernel *kernel;
+    finding *findings;
+} inspection;
+
+static sb_status examine(void *context, sb_chunk *chunk, const void *bytes, sb_error *error) {
+    (void)error;
+    const inspection *in = context;
+    sb_encoding encoding = in->findings[chunk->view].stored->encoding;
+    chunk->summary = sb_summarize(in->kernel, encoding, bytes, chunk->length);
+    chunk->digest = sb_digest_chunk(in->kernel, bytes, chunk->length);
+    return SB_OK;
+}
+
+static void collect(void *context, const sb_chunk *chunk) {
+    finding *f = &((inspection *)context)->findings[chunk->view];
+    sb_summary_merge(&f->summary, &chunk->summary);
+    sb_digest_extend(&f->digest, chunk->digest);
+}
+
+/* Any order in which equal tensors are next to each other. */
+static int compare_contents(const finding *a, const finding *b) {
+    int order = sb_digest_compare(&a->digest, &b->digest);
+    if (order == 0)
+        order = (int)a->stored->encoding - (int)b->stored->encoding;
+    if (order == 0)
+        order = (int)a->stored->rank - (int)b->stored->rank;
+    if (order == 0)
+        order = memcmp(a->stored->shape, b->stored->shape, a->stored->rank * sizeof(uint64_t));
+    return order;
+}
+
+static int compare_findings(const void *left, const void *right) {
+    const finding *a = left;
+    const finding *b = right;
+    int order = compare_contents(a, b);
+    return order ? order : (a->index > b->index) - (a->index < b->index);
+}
+
+static sb_statistics statistics_of(const sb_summary *summary) {
+    sb_statistics result = {.finite_count = summary->count,
+                            .zero_count = summary->zero_count,
+                            .nan_count = summary->nan_count,
+                            .infinity_count = summary->infinity_count,
+                            .duplicate_of = SB_NO_TENSOR};
+    bool any = summary->count > 0;
+    result.mean = any ? (double)summary->mean : NAN;
+    result.std = any ? (double)sqrtl(summary->scatter / (long double)summary->count) : NAN;
+    result.min = any ? summary->min + 0.0 : NAN; /* which of two zeros is less depends on the ISA */
+    result.max = any ? summary->max + 0.0 : NAN;
+    return result;
+}
+
+static void report(sb_statistics *out, finding *findings, size_t count) {
+    femode_t saved = sb_float_mode_enter();
+    qsort(findings, count, sizeof *findings, compare_findings);
+    const finding *first = findings;
+    for (const finding *f = findings; f < findings + count; f++) {
+        out[f->index] = statistics_of(&f->summary);
+        if (compare_contents(first, f) != 0)
+            first = f;
+        if (first != f && f->stored->byte_count)
+            out[f->index].duplicate_of = first->index;
+    }
+    sb_float_mode_leave(saved);
+}
+
+sb_status sb_inspect(sb_statistics *out, const sb_checkpoint *checkpoint,
+                     const sb_scan_options *options, sb_error *error) {
+    size_t count = checkpoint->tensor_count;
+    inspection in;
+    SB_TRY(sb_kernel_choose(&in.kernel, error));
+    in.findings = calloc(count + 1, sizeof *in.findings);
+    sb_stored_view *views = calloc(count + 1, sizeof *views);
+    sb_status status = in.findings && views ? SB_OK : SB_FAIL_MEMORY(error);
+    for (size_t i = 0; i < count && status == SB_OK; i++) {
+        const sb_stored *stored = checkpoint->tensors[i];
+        views[i] = (sb_stored_view){stored, stored->encoding};
+        in.findings[i] = (finding){.stored = stored, .index = i};
+    }
+    if (status == SB_OK)
+        status = sb_scan_run(&(sb_scan){views, count, examine, collect, &in}, options, error);
+    for (size_t i = 0; i < checkpoint->file_count && status == SB_OK; i++)
+        status = sb_stored_file_check_end(&checkpoint->files[i], error);
+    if (status == SB_OK)
+        report(out, in.findings, count);
+    free(views);
+    free(in.findings);
+    return status;
+}

@@ -1,0 +1,123 @@
+#include "survey.h"
+
+#include "kernel.h"
+#include "pass.h"
+
+#include <math.h>
+
+extern const sb_pass sb_pass_avx2, sb_pass_portable;
+
+/* These loops wait for memory, so AVX-512 has none of its own. */
+static const sb_pass *pass_of(const sb_kernel *kernel) {
+#if defined(__x86_64__)
+    if (strncmp(kernel->name, "avx", 3) == 0)
+        return &sb_pass_avx2;
+#endif
+    (void)kernel;
+    return &sb_pass_portable;
+}
+
+/* Chan, Golub and LeVeque's update. */
+void sb_summary_merge(sb_summary *into, const sb_summary *more) {
+    into->nan_count += more->nan_count;
+    into->infinity_count += more->infinity_count;
+    if (more->count == 0)
+        return;
+    long double share = (long double)more->count / (long double)(into->count + more->count);
+    long double distance = more->mean - into->mean;
+    into->mean += distance * share;
+    into->scatter += more->scatter + distance * distance * share * (long double)into->count;
+    into->min = into->count && into->min < more->min ? into->min : more->min;
+    into->max = into->count && into->max > more->max ? into->max : more->max;
+    into->count += more->count;
+    into->zero_count += more->zero_count;
+}
+
+static void add_copies(sb_summary *summary, double value, uint64_t count) {
+    if (isnan(value))
+        summary->nan_count += count;
+    else if (isinf(value))
+        summary->infinity_count += count;
+    else
+        sb_summary_merge(summary, &(sb_summary){.count = count,
+                                                .zero_count = value == 0 ? count : 0,
+                                                .min = value,
+                                                .max = value,
+                                                .mean = value});
+}
+
+/* Elements of a byte or less have few values, which are counted. Four tables keep a run of equal
+   bytes from waiting on one counter. */
+static sb_summary by_counting(sb_encoding encoding, const uint8_t *bytes, size_t length) {
+    uint32_t counts[4][256] = {0};
+    size_t done = 0;
+    for (; done + 4 <= length; done += 4) {
+        counts[0][bytes[done]]++;
+        counts[1][bytes[done + 1]]++;
+        counts[2][bytes[done + 2]]++;
+        counts[3][bytes[done + 3]]++;
+    }
+    for (; done < length; done++)
+        counts[0][bytes[done]]++;
+    sb_summary summary = {0};
+    unsigned bits = sb_encoding_bits(encoding);
+    for (unsigned byte = 0; byte < 256; byte++) {
+        uint32_t count = counts[0][byte] + counts[1][byte] + counts[2][byte] + counts[3][byte];
+        for (unsigned shift = 0; count && shift < 8; shift += bits)
+            add_copies(&summary, sb_encoding_value(encoding, (byte >> shift) % (1U << bits)),
+                       count);
+    }
+    return summary;
+}
+
+static void add_one_by_one(sb_summary *summary, sb_dtype dtype, const char *elements,
+                           size_t count) {
+    size_t size = sb_dtypes[dtype].size;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t bits = 0;
+        memcpy(&bits, elements + i * size, size);
+        add_copies(summary, sb_encoding_value(dtype, bits), 1);
+    }
+}
+
+/* Plain sums are fast, and fail only on numbers that are not finite, are far from 1, or hardly
+   differ. Then this returns false. */
+static bool add_by_sums(sb_summary *summary, sb_sums sums, size_t count) {
+    if (!isfinite(sums.squares))
+        return false;
+    if (sums.min == sums.max) {
+        add_copies(summary, sums.min, count);
+        return true;
+    }
+    double mean = sums.sum / (double)count;
+    double scatter = sums.squares - sums.sum * mean;
+    if (!(scatter > 1e-6 * sums.squares && scatter > 1e-200))
+        return false;
+    sb_summary_merge(
+        summary, &(sb_summary){0, 0, count, sums.zero_count, sums.min, sums.max, mean, scatter});
+    return true;
+}
+
+sb_summary sb_summarize(const sb_kernel *kernel, sb_encoding encoding, const void *bytes,
+                        size_t length) {
+    sb_summary summary = {0};
+    unsigned bits = sb_encoding_bits(encoding);
+    if (bits <= 8)
+        return 8 % bits ? summary : by_counting(encoding, bytes, length);
+    sb_dtype dtype = encoding == SB_C64 ? SB_F32 : (sb_dtype)encoding;
+    size_t size = sb_dtypes[dtype].size;
+    size_t done = length / size / SB_PASS_STEP * SB_PASS_STEP;
+    if (done && !add_by_sums(&summary, pass_of(kernel)->add_up(dtype, bytes, done), done))
+        done = 0;
+    add_one_by_one(&summary, dtype, (const char *)bytes + done * size, length / size - done);
+    return summary;
+}
+
+sb_digest sb_digest_chunk(const sb_kernel *kernel, const void *bytes, size_t length) {
+    return pass_of(kernel)->digest(bytes, length);
+}
+
+void sb_digest_extend(sb_digest *whole, sb_digest chunk) {
+    const sb_digest pair[] = {*whole, chunk};
+    *whole = sb_pass_portable.digest(pair, sizeof pair);
+}
