@@ -1,0 +1,91 @@
+"""The functions of torch.nn.init that reach the dispatcher as loops and factorisations."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes, _get_current_dispatch_mode_stack
+
+from .recorder import Recorder, is_watched
+from .values import Init
+
+# Each gives the tensors that the function fills, in order, or nothing for arguments that it refuses.
+Fills = list[tuple[torch.Tensor, Init]]
+
+
+def _truncated_normal(
+    tensor: torch.Tensor, mean: float, std: float, a: float, b: float, generator: object = None
+) -> Fills:
+    init = {"type": "truncated_normal", "mean": float(mean), "std": float(std)}
+    return [(tensor, init | {"low": float(a), "high": float(b)})] if std > 0 and a < b else []
+
+
+def _orthogonal(tensor: torch.Tensor, gain: float = 1, generator: object = None) -> Fills:
+    if tensor.ndim < 2:
+        return []
+    view = [1, tensor.shape[0], 1, tensor.numel() // tensor.shape[0]]
+    return [(tensor, {"type": "orthogonal", "gain": float(gain), "view": view})]
+
+
+def _sparse(
+    tensor: torch.Tensor, sparsity: float, std: float = 0.01, generator: object = None
+) -> Fills:
+    if tensor.ndim != 2:
+        return []
+    rest = {"type": "normal", "mean": 0.0, "std": float(std)}
+    view = [1, tensor.shape[0], 1, tensor.shape[1]]
+    return [(tensor, {"type": "sparse", "sparsity": float(sparsity), "init": rest, "view": view})]
+
+
+def _dirac(tensor: torch.Tensor, groups: int = 1) -> Fills:
+    if tensor.ndim not in (3, 4, 5) or tensor.shape[0] % groups:
+        return []
+    centre = tensor.detach()[(..., *(size // 2 for size in tensor.shape[2:]))]
+    view = [groups, tensor.shape[0] // groups, 1, tensor.shape[1]]
+    return [
+        (tensor, {"type": "constant", "value": 0}),
+        (centre, {"type": "diagonal", "gain": 1, "view": view}),
+    ]
+
+
+_DESCRIPTIONS: dict[str, Callable[..., Fills]] = {
+    "_no_grad_trunc_normal_": _truncated_normal,
+    "orthogonal_": _orthogonal,
+    "sparse_": _sparse,
+    "dirac_": _dirac,
+}
+
+_FUNCTIONS = {name: getattr(torch.nn.init, name) for name in _DESCRIPTIONS}
+_ORIGINALS = {
+    name: FunctionType(function.__code__, function.__globals__, name, function.__defaults__)
+    for name, function in _FUNCTIONS.items()
+}
+
+
+def call(name: str, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    """Stands in for one of the functions, on every thread."""
+    recorders = [mode for mode in _get_current_dispatch_mode_stack() if isinstance(mode, Recorder)]
+    if recorders and is_watched(tensor) and tensor.numel() and tensor.is_floating_point():
+        fills = _DESCRIPTIONS[name](tensor, *args, **kwargs)
+        with _disable_current_modes():  # type: ignore[no-untyped-call]
+            for each, init in fills:
+                recorders[-1].fill(each, init)
+        if fills:
+            return tensor
+    return _ORIGINALS[name](tensor, *args, **kwargs)
+
+
+@contextlib.contextmanager
+def intercepted() -> Iterator[None]:
+    """Replaces the functions' code and not their names, since many libraries have imported them."""
+    before = {name: function.__code__ for name, function in _FUNCTIONS.items()}
+    try:
+        for name, function in _FUNCTIONS.items():
+            module = f"__import__('sys').modules[{__name__!r}]"
+            function.__code__ = eval(f"lambda *a, **k: {module}.call({name!r}, *a, **k)").__code__
+        yield
+    finally:
+        for name, function in _FUNCTIONS.items():
+            function.__code__ = before[name]
