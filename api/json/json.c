@@ -111,6 +111,8 @@ sb_json sb_json_member(const sb_json *value, const char *key) {
                      {.parent = &value->path, .key = key}};
 }
 
+const char *sb_json_key(const sb_json *member) { return member->item->string; }
+
 sb_status sb_json_array(size_t *out, const sb_json *value, size_t most, sb_error *error) {
     if (sb_json_type_of(value) != SB_JSON_ARRAY)
         return SB_JSON_EXPECTED(value, "an array", error);

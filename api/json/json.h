@@ -50,6 +50,9 @@ sb_status sb_json_some(sb_json *members, const sb_json *value, sb_names keys, ui
 /* One member, whatever others there are. It is absent if `value` is no object. */
 sb_json sb_json_member(const sb_json *value, const char *key);
 
+/* The key of a member that SB_JSON_EACH found in an object. It is borrowed from the document. */
+const char *sb_json_key(const sb_json *member);
+
 /* An array's length. More than `most` elements are SB_TOO_LARGE. */
 sb_status sb_json_array(size_t *out, const sb_json *value, size_t most, sb_error *error);
 

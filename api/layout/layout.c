@@ -1,4 +1,6 @@
 /* From a layout to a plan: the top level. */
+#include "layout.h"
+
 #include "layer.h"
 #include "numerics.h"
 #include "rules.h"
@@ -113,28 +115,31 @@ static sb_status read_layout(sb_builder *builder, const sb_json *layout, sb_erro
     return check_and_total(builder->plan, error);
 }
 
+sb_status sb_plan_read(sb_plan **out, const sb_json *layout, sb_error *error) {
+    *out = calloc(1, sizeof **out);
+    if (!*out)
+        return SB_FAIL_MEMORY(error);
+    sb_builder builder = {.plan = *out};
+    sb_status status = read_layout(&builder, layout, error);
+    sb_builder_free(&builder);
+    if (status != SB_OK) {
+        sb_plan_free(*out);
+        *out = NULL;
+    }
+    return status;
+}
+
 sb_status sb_plan_parse(sb_plan **out, const char *layout, size_t length, sb_error *error) {
     *out = NULL;
     if (length > SB_MOST_LAYOUT_BYTES)
         return SB_FAIL(error, SB_TOO_LARGE, NULL, "the layout is too long; the limit is %d MiB",
                        SB_MOST_LAYOUT_BYTES >> 20);
-    sb_plan *plan = calloc(1, sizeof *plan);
-    if (!plan)
-        return SB_FAIL_MEMORY(error);
-
     sb_numerics saved = sb_numerics_enter();
-    sb_builder builder = {.plan = plan};
     sb_json document;
     sb_status status = sb_json_parse(&document, layout, length, error);
     if (status == SB_OK)
-        status = read_layout(&builder, &document, error);
-    sb_builder_free(&builder);
+        status = sb_plan_read(out, &document, error);
     sb_json_free(&document);
     sb_numerics_leave(saved);
-
-    if (status == SB_OK)
-        *out = plan;
-    else
-        sb_plan_free(plan);
     return status;
 }
