@@ -65,7 +65,8 @@ typedef struct sb_tie {
 
 typedef struct sb_builder {
     sb_plan *plan;
-    sb_arena scratch; /* for what the plan does not keep */
+    struct sb_network *network; /* to record the layers in, or NULL */
+    sb_arena scratch;           /* for what the plan does not keep */
     sb_framework framework;
     sb_sketch *sketches; /* one for each entry */
     size_t capacity;

@@ -1,7 +1,7 @@
 /* From a layout to a plan: the top level. */
 #include "layout.h"
 
-#include "layer.h"
+#include "network.h"
 #include "numerics.h"
 #include "rules.h"
 #include "tensor.h"
@@ -115,12 +115,17 @@ static sb_status read_layout(sb_builder *builder, const sb_json *layout, sb_erro
     return check_and_total(builder->plan, error);
 }
 
-sb_status sb_plan_read(sb_plan **out, const sb_json *layout, sb_error *error) {
+static sb_status build(sb_plan **out, sb_network *network, const sb_json *layout, sb_error *error) {
     *out = calloc(1, sizeof **out);
     if (!*out)
         return SB_FAIL_MEMORY(error);
-    sb_builder builder = {.plan = *out};
+    sb_builder builder = {.plan = *out, .network = network};
     sb_status status = read_layout(&builder, layout, error);
+    if (network) {
+        network->framework = builder.framework;
+        network->arena = builder.scratch;
+        builder.scratch = (sb_arena){0};
+    }
     sb_builder_free(&builder);
     if (status != SB_OK) {
         sb_plan_free(*out);
@@ -129,7 +134,12 @@ sb_status sb_plan_read(sb_plan **out, const sb_json *layout, sb_error *error) {
     return status;
 }
 
-sb_status sb_plan_parse(sb_plan **out, const char *layout, size_t length, sb_error *error) {
+sb_status sb_plan_read(sb_plan **out, const sb_json *layout, sb_error *error) {
+    return build(out, NULL, layout, error);
+}
+
+static sb_status parse(sb_plan **out, sb_network *network, const char *layout, size_t length,
+                       sb_error *error) {
     *out = NULL;
     if (length > SB_MOST_LAYOUT_BYTES)
         return SB_FAIL(error, SB_TOO_LARGE, NULL, "the layout is too long; the limit is %d MiB",
@@ -138,8 +148,17 @@ sb_status sb_plan_parse(sb_plan **out, const char *layout, size_t length, sb_err
     sb_json document;
     sb_status status = sb_json_parse(&document, layout, length, error);
     if (status == SB_OK)
-        status = sb_plan_read(out, &document, error);
+        status = build(out, network, &document, error);
     sb_json_free(&document);
     sb_numerics_leave(saved);
     return status;
+}
+
+sb_status sb_plan_parse(sb_plan **out, const char *layout, size_t length, sb_error *error) {
+    return parse(out, NULL, layout, length, error);
+}
+
+sb_status sb_network_parse(sb_network *out, const char *layout, size_t length, sb_error *error) {
+    *out = (sb_network){0};
+    return parse(&out->plan, out, layout, length, error);
 }

@@ -50,16 +50,10 @@ sb_status sb_read_in(uint64_t *out, const sb_reading *reading, size_t axis, sb_e
 }
 
 size_t sb_channel_axis(const sb_reading *reading) {
-    return reading->builder->framework == SB_PYTORCH && !reading->flow->is_tokens
+    return sb_has_channels_first(reading->flow, reading->builder->framework)
                ? 0
                : sb_last_axis(reading->flow);
 }
-
-typedef struct window {
-    sb_flow kernel, stride, dilation, padding, output_padding;
-    bool is_same;     /* padded so that only the stride changes the size */
-    bool has_numbers; /* for its padding */
-} window;
 
 /* One number for all of the kernel's axes, or one for each. */
 static sb_status read_per_axis(sb_flow *out, const sb_json *value, size_t rank, uint64_t least,
@@ -97,7 +91,7 @@ static sb_status read_kernel(sb_flow *out, const sb_reading *reading, sb_error *
     return SB_OK;
 }
 
-static sb_status read_padding(window *out, const sb_reading *reading, sb_error *error) {
+static sb_status read_padding(sb_sliding *out, const sb_reading *reading, sb_error *error) {
     static const char *const MODES[] = {"valid", "same"};
     sb_json value = reading->given[SB_KEY_PADDING];
     size_t mode = !value.item && reading->layer && reading->builder->framework == SB_FLAX;
@@ -111,7 +105,7 @@ static sb_status read_padding(window *out, const sb_reading *reading, sb_error *
 }
 
 /* A transposed convolution's size on one axis, where the frameworks part ways. */
-static int64_t spread(const window *w, size_t axis, int64_t size, int64_t reach,
+static int64_t spread(const sb_sliding *w, size_t axis, int64_t size, int64_t reach,
                       const sb_reading *reading) {
     sb_framework framework = reading->builder->framework;
     int64_t stride = (int64_t)w->stride.sizes[axis];
@@ -129,7 +123,7 @@ static int64_t spread(const window *w, size_t axis, int64_t size, int64_t reach,
 }
 
 /* The size of one axis after the window has passed over it, which may come out below 1. */
-static int64_t slide(const window *w, size_t axis, int64_t size, const sb_reading *reading) {
+static int64_t slide(const sb_sliding *w, size_t axis, int64_t size, const sb_reading *reading) {
     int64_t stride = (int64_t)w->stride.sizes[axis];
     int64_t reach = (int64_t)(w->dilation.sizes[axis] * (w->kernel.sizes[axis] - 1) + 1);
     int64_t padded = size + 2 * (int64_t)w->padding.sizes[axis];
@@ -151,7 +145,7 @@ static sb_status set_size(uint64_t *out, double size, const sb_reading *reading,
 
 sb_status sb_read_window(sb_flow *kernel, sb_reading *reading, sb_error *error) {
     const sb_json *given = reading->given;
-    window w;
+    sb_sliding w;
     SB_TRY(read_kernel(&w.kernel, reading, error));
     size_t rank = w.kernel.rank;
     SB_TRY(read_per_axis(&w.stride, &given[SB_KEY_STRIDE], rank, 1, error));
@@ -164,6 +158,7 @@ sb_status sb_read_window(sb_flow *kernel, sb_reading *reading, sb_error *error) 
         (framework == SB_PYTORCH || framework == SB_KERAS))
         w.stride = w.kernel;
     *kernel = w.kernel;
+    reading->node->settings.sliding = w;
 
     sb_flow output = *reading->flow;
     uint64_t *sizes = output.sizes + (sb_channel_axis(reading) == 0);
@@ -207,17 +202,5 @@ sb_status sb_read_tokens(sb_reading *reading, sb_error *error) {
     if (flow->rank)
         *flow =
             (sb_flow){.rank = 2, .sizes = {flow->sizes[0] / channels, channels}, .is_tokens = true};
-    return SB_OK;
-}
-
-/* They have no tensors and keep the shape, so their numbers are only checked. */
-sb_status sb_read_pointwise(sb_reading *reading, sb_error *error) {
-    const sb_json *slope = &reading->given[SB_KEY_SLOPE];
-    const sb_json *rate = &reading->given[SB_KEY_RATE];
-    double number;
-    if (slope->item)
-        SB_TRY(sb_json_real(&number, slope, error));
-    if (rate->item && (sb_json_real(&number, rate, NULL) != SB_OK || number < 0 || number >= 1))
-        return SB_JSON_EXPECTED(rate, "the share that is dropped, from 0 to below 1", error);
     return SB_OK;
 }

@@ -2,6 +2,7 @@
 #include "parameters.h"
 #include "tensor.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -45,6 +46,7 @@ sb_status sb_read_conv(sb_reading *reading, sb_error *error) {
     SB_TRY(sb_read_size(&sizes.groups, groups, error));
     SB_TRY(sb_check_divides(sizes.groups, sizes.in, groups, error));
     SB_TRY(sb_check_divides(sizes.groups, sizes.out, groups, error));
+    reading->node->settings.groups = sizes.groups;
 
     unsigned form = reading->layer->kind;
     if (form == SB_CONV_TRANSPOSE && sizes.groups > 1 && framework != SB_PYTORCH)
@@ -65,6 +67,8 @@ static sb_status zero_padding_row(const sb_reading *reading, uint64_t vocabulary
     sb_sketch *sketch = &builder->sketches[builder->plan->entry_count - 1];
     uint64_t row;
     SB_TRY(sb_json_index(&row, &reading->given[SB_KEY_PADDING_IDX], vocabulary, error));
+    reading->node->settings.has_padding_row = true;
+    reading->node->settings.padding_row = row;
     sb_span box[] = {{0, tensor->shape[0]}, {0, tensor->shape[1]}};
     box[__builtin_ctz(sketch->geometry.in)] = (sb_span){row, row + 1};
     sb_part_sketch part = {.box = sb_arena_copy(&builder->scratch, box, sizeof box),
@@ -135,6 +139,19 @@ static sb_status add_cell(const sb_reading *reading, sb_sizes sizes, uint64_t le
     return sb_parameters_add(reading, reading->layer->kind, &sizes, error);
 }
 
+static sb_status read_recurrence(sb_settings *out, const sb_json *given, sb_error *error) {
+    static const char *const NONLINEARITIES[] = {"tanh", "relu"};
+    size_t nonlinearity = 0;
+    if (given[SB_KEY_NONLINEARITY].item)
+        SB_TRY(sb_json_choice(&nonlinearity, &given[SB_KEY_NONLINEARITY], SB_NAMES(NONLINEARITIES),
+                              "nonlinearity", error));
+    *out = (sb_settings){.levels = 1, .keeps_sequence = true, .has_relu = nonlinearity};
+    SB_TRY(sb_json_optional_count(&out->levels, &given[SB_KEY_NUM_LAYERS], 1, SB_MOST_TENSORS / 2,
+                                  error));
+    SB_TRY(sb_json_optional_bool(&out->is_bidirectional, &given[SB_KEY_BIDIRECTIONAL], error));
+    return sb_json_optional_bool(&out->keeps_sequence, &given[SB_KEY_SEQUENCE], error);
+}
+
 sb_status sb_read_recurrent(sb_reading *reading, sb_error *error) {
     static const char *const DIRECTIONS[SB_FRAMEWORK_COUNT][2] = {
         [SB_PYTORCH] = {"", "_reverse"},
@@ -146,16 +163,13 @@ sb_status sb_read_recurrent(sb_reading *reading, sb_error *error) {
     sb_framework framework = reading->builder->framework;
     sb_flow *flow = reading->flow;
     sb_sizes sizes = {.groups = 1, .gates = GATES[reading->layer->kind]};
-    uint64_t levels = 1;
-    bool both_ways = false;
-    bool keeps_sequence = true;
+    sb_settings *settings = &reading->node->settings;
     SB_TRY(read_in_and_out(&sizes, reading, error));
-    SB_TRY(
-        sb_json_optional_count(&levels, &given[SB_KEY_NUM_LAYERS], 1, SB_MOST_TENSORS / 2, error));
-    SB_TRY(sb_json_optional_bool(&both_ways, &given[SB_KEY_BIDIRECTIONAL], error));
-    SB_TRY(sb_json_optional_bool(&keeps_sequence, &given[SB_KEY_SEQUENCE], error));
+    SB_TRY(read_recurrence(settings, given, error));
+    uint64_t levels = settings->levels;
+    bool both_ways = settings->is_bidirectional;
     uint64_t width = flow->sizes[sb_last_axis(flow)] = sizes.out << both_ways;
-    if (flow->rank && !keeps_sequence)
+    if (flow->rank && !settings->keeps_sequence)
         *flow = (sb_flow){.rank = 1, .sizes = {width}};
 
     /* MATLAB's bilstm has both directions in one tensor. */
@@ -191,6 +205,32 @@ static sb_status read_span(sb_flow *out, const sb_reading *reading, size_t axis,
     return SB_OK;
 }
 
+static double default_epsilon(sb_framework framework, sb_layer_kind kind) {
+    switch (framework) {
+    case SB_PYTORCH: return kind == SB_RMS_NORM ? FLT_EPSILON : 1e-5;
+    case SB_KERAS: return kind == SB_RMS_NORM ? 1e-6 : 1e-3;
+    case SB_FLAX: return kind == SB_BATCH_NORM ? 1e-5 : 1e-6;
+    default: return 1e-5;
+    }
+}
+
+static sb_status read_norm_settings(const sb_reading *reading, const sb_flow *span,
+                                    sb_error *error) {
+    enum { USUAL_GROUPS = 32 };
+    const sb_json *groups = &reading->given[SB_KEY_GROUPS];
+    const sb_json *eps = &reading->given[SB_KEY_EPS];
+    sb_framework framework = reading->builder->framework;
+    sb_settings *out = &reading->node->settings;
+    out->span = span->rank;
+    out->number = default_epsilon(framework, reading->layer->kind);
+    if (eps->item && (sb_json_real(&out->number, eps, NULL) != SB_OK || out->number <= 0))
+        return SB_JSON_EXPECTED(eps, "a number above 0, such as 1e-5", error);
+    bool has_default = framework == SB_KERAS || framework == SB_FLAX;
+    out->groups = has_default && span->sizes[0] % USUAL_GROUPS == 0 ? USUAL_GROUPS : 1;
+    SB_TRY(sb_read_size(&out->groups, groups, error));
+    return sb_check_divides(out->groups, span->sizes[0], groups, error);
+}
+
 sb_status sb_read_norm(sb_reading *reading, sb_error *error) {
     const sb_json *given = reading->given;
     sb_framework framework = reading->builder->framework;
@@ -201,9 +241,7 @@ sb_status sb_read_norm(sb_reading *reading, sb_error *error) {
         SB_TRY(read_span(&sizes.kernel, reading, sb_last_axis(reading->flow), error));
     else
         SB_TRY(sb_read_in(&sizes.kernel.sizes[0], reading, sb_channel_axis(reading), error));
-    uint64_t groups = 1;
-    SB_TRY(sb_read_size(&groups, &given[SB_KEY_GROUPS], error));
-    SB_TRY(sb_check_divides(groups, sizes.kernel.sizes[0], &given[SB_KEY_GROUPS], error));
+    SB_TRY(read_norm_settings(reading, &sizes.kernel, error));
 
     bool affine = kind != SB_INSTANCE_NORM || framework != SB_PYTORCH;
     bool tracks = kind == SB_BATCH_NORM;

@@ -24,6 +24,31 @@ typedef enum sb_layer_kind {
     SB_LAYER_KIND_COUNT
 } sb_layer_kind;
 
+/* The types that have none. */
+typedef enum sb_layer_type {
+    SB_GROUP = SB_LAYER_KIND_COUNT,
+    SB_RESIDUAL,
+    SB_REPEAT,
+    SB_MAX_POOL,
+    SB_AVG_POOL,
+    SB_GLOBAL_MAX_POOL,
+    SB_GLOBAL_AVG_POOL,
+    SB_FLATTEN,
+    SB_TOKENS,
+    SB_DROPOUT,
+    SB_LEAKY_RELU,
+    SB_RELU,
+    SB_TANH,
+    SB_SIGMOID,
+    SB_GELU,
+    SB_SILU,
+    SB_SELU,
+    SB_ELU,
+    SB_SOFTMAX,
+    SB_IDENTITY,
+    SB_LAYER_TYPE_COUNT
+} sb_layer_type;
+
 /* Sets of kinds, with a bit for each. */
 enum {
     SB_MATRIX_LAYERS = (1 << SB_BATCH_NORM) - 1, /* those that multiply by a weight matrix */
@@ -48,8 +73,11 @@ typedef struct sb_layer {
     const sb_sequence *branch; /* the innermost, or NULL */
 } sb_layer;
 
-/* The name of a kind's "type". */
-const char *sb_layer_kind_name(sb_layer_kind kind);
+/* The "type" of an sb_layer_kind or an sb_layer_type. */
+const char *sb_layer_type_name(unsigned type);
+
+/* Whether no layer of these kinds comes after it in the sequence, and it is of one of them. */
+bool sb_layer_is_last(const sb_layer *layer, const sb_sequence *sequence, unsigned kinds);
 
 /* Adds the tensors of a layout's "layers". `input` may be absent. */
 sb_status sb_layers_read(sb_builder *builder, const sb_json *layers, const sb_json *input,

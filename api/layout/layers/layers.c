@@ -41,6 +41,9 @@ static const char *const KEYS[SB_LAYER_KEY_COUNT] = {
     [SB_KEY_SHORTCUT] = "shortcut",
     [SB_KEY_COUNT] = "count",
     [SB_KEY_START] = "start",
+    [SB_KEY_EPS] = "eps",
+    [SB_KEY_NONLINEARITY] = "nonlinearity",
+    [SB_KEY_APPROXIMATE] = "approximate",
 };
 
 #define KEY(name) (UINT64_C(1) << SB_KEY_##name)
@@ -50,25 +53,24 @@ static const char *const KEYS[SB_LAYER_KEY_COUNT] = {
 #define CONV (BIASED | WINDOW | KEY(OUT) | KEY(GROUPS) | KEY(DILATION) | KEY(TIE))
 #define RECURRENT                                                                                  \
     (BIASED | KEY(OUT) | KEY(RECURRENT_INIT) | KEY(NUM_LAYERS) | KEY(BIDIRECTIONAL) | KEY(SEQUENCE))
-#define NORM (BIASED | KEY(AFFINE))
+#define NORM (BIASED | KEY(AFFINE) | KEY(EPS))
 
 enum { MOST_BYTES = 1 << 30 }; /* a repeat makes much of little */
 
 static sb_layer_reader read_group, read_residual, read_repeat;
 
-/* The rows that have tensors are indexed by their kind. */
 static const struct layer_type {
     const char *name;
-    sb_layer_reader *read;
-    uint64_t keys; /* besides "type" and "name" */
-} TYPES[] = {
+    sb_layer_reader *read; /* NULL if there is nothing to read */
+    uint64_t keys;         /* besides "type" and "name" */
+} TYPES[SB_LAYER_TYPE_COUNT] = {
     [SB_LINEAR] = {"linear", sb_read_linear,
                    BIASED | KEY(OUT) | KEY(TIE) | KEY(TRANSPOSED) | KEY(BLOCKS)},
     [SB_CONV] = {"conv", sb_read_conv, CONV},
     [SB_CONV_TRANSPOSE] = {"conv_transpose", sb_read_conv, CONV | KEY(OUTPUT_PADDING)},
     [SB_EMBEDDING] = {"embedding", sb_read_embedding,
                       WEIGHTED | KEY(OUT) | KEY(PADDING_IDX) | KEY(TIE)},
-    [SB_RNN] = {"rnn", sb_read_recurrent, RECURRENT},
+    [SB_RNN] = {"rnn", sb_read_recurrent, RECURRENT | KEY(NONLINEARITY)},
     [SB_GRU] = {"gru", sb_read_recurrent, RECURRENT},
     [SB_LSTM] = {"lstm", sb_read_recurrent, RECURRENT},
     [SB_ATTENTION] = {"attention", sb_read_attention,
@@ -78,32 +80,40 @@ static const struct layer_type {
     [SB_LAYER_NORM] = {"layer_norm", sb_read_norm, NORM},
     [SB_INSTANCE_NORM] = {"instance_norm", sb_read_norm, NORM | KEY(RUNNING_STATS)},
     [SB_GROUP_NORM] = {"group_norm", sb_read_norm, NORM | KEY(GROUPS)},
-    [SB_RMS_NORM] = {"rms_norm", sb_read_norm, WEIGHTED | KEY(AFFINE)},
+    [SB_RMS_NORM] = {"rms_norm", sb_read_norm, WEIGHTED | KEY(AFFINE) | KEY(EPS)},
     [SB_PRELU] = {"prelu", sb_read_prelu, WEIGHTED},
     [SB_TENSOR] = {"tensor", NULL, 0}, /* which has a tensor's keys */
-    {"group", read_group, KEY(LAYERS)},
-    {"residual", read_residual, KEY(LAYERS) | KEY(SHORTCUT)},
-    {"repeat", read_repeat, KEY(LAYERS) | KEY(COUNT) | KEY(START)},
-    {"max_pool", sb_read_pool, WINDOW},
-    {"avg_pool", sb_read_pool, WINDOW},
-    {"global_max_pool", sb_read_global_pool, 0},
-    {"global_avg_pool", sb_read_global_pool, 0},
-    {"flatten", sb_read_flatten, 0},
-    {"tokens", sb_read_tokens, 0},
-    {"dropout", sb_read_pointwise, KEY(RATE)},
-    {"leaky_relu", sb_read_pointwise, KEY(SLOPE)},
-    {"relu", sb_read_pointwise, 0},
-    {"tanh", sb_read_pointwise, 0},
-    {"sigmoid", sb_read_pointwise, 0},
-    {"gelu", sb_read_pointwise, 0},
-    {"silu", sb_read_pointwise, 0},
-    {"selu", sb_read_pointwise, 0},
-    {"elu", sb_read_pointwise, 0},
-    {"softmax", sb_read_pointwise, 0},
-    {"identity", sb_read_pointwise, 0},
+    [SB_GROUP] = {"group", read_group, KEY(LAYERS)},
+    [SB_RESIDUAL] = {"residual", read_residual, KEY(LAYERS) | KEY(SHORTCUT)},
+    [SB_REPEAT] = {"repeat", read_repeat, KEY(LAYERS) | KEY(COUNT) | KEY(START)},
+    [SB_MAX_POOL] = {"max_pool", sb_read_pool, WINDOW},
+    [SB_AVG_POOL] = {"avg_pool", sb_read_pool, WINDOW},
+    [SB_GLOBAL_MAX_POOL] = {"global_max_pool", sb_read_global_pool, 0},
+    [SB_GLOBAL_AVG_POOL] = {"global_avg_pool", sb_read_global_pool, 0},
+    [SB_FLATTEN] = {"flatten", sb_read_flatten, 0},
+    [SB_TOKENS] = {"tokens", sb_read_tokens, 0},
+    [SB_DROPOUT] = {"dropout", sb_read_dropout, KEY(RATE)},
+    [SB_LEAKY_RELU] = {"leaky_relu", sb_read_leaky_relu, KEY(SLOPE)},
+    [SB_RELU] = {"relu", NULL, 0},
+    [SB_TANH] = {"tanh", NULL, 0},
+    [SB_SIGMOID] = {"sigmoid", NULL, 0},
+    [SB_GELU] = {"gelu", sb_read_gelu, KEY(APPROXIMATE)},
+    [SB_SILU] = {"silu", NULL, 0},
+    [SB_SELU] = {"selu", NULL, 0},
+    [SB_ELU] = {"elu", NULL, 0},
+    [SB_SOFTMAX] = {"softmax", NULL, 0},
+    [SB_IDENTITY] = {"identity", NULL, 0},
 };
 
-const char *sb_layer_kind_name(sb_layer_kind kind) { return TYPES[kind].name; }
+const char *sb_layer_type_name(unsigned type) { return TYPES[type].name; }
+
+bool sb_layer_is_last(const sb_layer *layer, const sb_sequence *sequence, unsigned kinds) {
+    uint64_t last = 0;
+    for (sb_layer_kind kind = 0; kind < SB_LAYER_KIND_COUNT; kind++)
+        if (kinds >> kind & 1 && sequence->last_of_kind[kind] > last)
+            last = sequence->last_of_kind[kind];
+    return layer->number == last;
+}
 
 static void note_in(sb_sequence *sequence, const sb_layer *layer) {
     sequence->matrix_layer_count += SB_MATRIX_LAYERS >> layer->kind & 1;
@@ -152,7 +162,9 @@ static sb_status read_of_type(sb_reading *reading, size_t row, sb_error *error) 
                         TYPES[row].keys | KEY(TYPE) | KEY(NAME), error));
     char name[SB_LONGEST_NAME + 1];
     SB_TRY(read_name(reading, name, error));
-    sb_status status = TYPES[row].read(reading, error);
+    sb_status status = TYPES[row].read ? TYPES[row].read(reading, error) : SB_OK;
+    if (status == SB_OK && row != SB_GROUP && row != SB_REPEAT)
+        status = sb_record_node(reading, error);
     if (status != SB_OK && reading->layer)
         sb_error_add(error, " (layer \"%s\")", SB_SHOW(name));
     reading->name = NULL;
@@ -169,7 +181,9 @@ static sb_status read_layer(sb_builder *builder, const sb_scope *scope, sb_flow 
     sb_json type = sb_json_member(value, KEYS[SB_KEY_TYPE]);
     size_t row;
     SB_TRY(sb_json_choice(&row, &type, SB_NAMES(TYPES), "layer type", error));
-    sb_reading reading = {.builder = builder, .scope = scope, .flow = flow, .value = value};
+    sb_node node = {.type = (unsigned)row, .input = *flow};
+    sb_reading reading = {
+        .builder = builder, .scope = scope, .flow = flow, .value = value, .node = &node};
     if (row < SB_LAYER_KIND_COUNT)
         SB_TRY(record_layer(&reading, (sb_layer_kind)row, error));
     size_t first = builder->plan->entry_count;
@@ -219,11 +233,13 @@ static sb_status read_residual(sb_reading *reading, sb_error *error) {
     sb_scope scope = *reading->scope;
     reading->builder->residual_count++;
     scope.is_in_shortcut = false;
+    scope.is_in_branch = true;
     scope.branch = sb_arena_array(&reading->builder->scratch, 1, sizeof *scope.branch);
     if (!scope.branch)
         return SB_FAIL_MEMORY(error);
     SB_TRY(read_inside(reading, scope, reading->name, reading->flow, SB_KEY_LAYERS, error));
     scope.is_in_shortcut = true;
+    scope.is_in_branch = reading->scope->is_in_branch;
     scope.branch = NULL;
     if (reading->given[SB_KEY_SHORTCUT].item)
         SB_TRY(read_inside(reading, scope, reading->name, &beside, SB_KEY_SHORTCUT, error));
@@ -236,6 +252,8 @@ static sb_status read_residual(sb_reading *reading, sb_error *error) {
                        "\"shortcut\" that makes them equal",
                        SB_SHOW_SHAPE(branch->sizes, branch->rank),
                        SB_SHOW_SHAPE(beside.sizes, beside.rank));
+    reading->node->input = beside;
+    reading->node->addend = branch->source;
     return SB_OK;
 }
 
@@ -294,6 +312,8 @@ sb_status sb_layers_read(sb_builder *builder, const sb_json *layers, const sb_js
     sb_flow flow = {0};
     if (input->item)
         SB_TRY(sb_read_sizes(&flow, input, error));
+    if (builder->network)
+        builder->network->input = flow;
     if (!layers->item)
         return SB_OK;
     if (!(expanded_size(layers) <= SB_JSON_MOST_VALUES)) /* it may be NaN */

@@ -147,6 +147,8 @@ static sb_status add_parameter(adding *a, const sb_parameter *parameter, sb_erro
     shaped tensor = shape_of(parameter->shape, a->sizes);
     if (parameter->roles & SB_ROLE_WEIGHT)
         note_weight(a, parameter, &tensor);
+    SB_TRY(sb_record_tensor(reading, (sb_node_tensor){NULL, name, parameter->roles, a->last_weight},
+                            error));
     if (parameter->roles & SB_ROLE_WEIGHT && reading->given[SB_KEY_TIE].item)
         return add_tie(reading, name, &tensor, error);
     sb_entry *entry;
@@ -180,7 +182,7 @@ sb_status sb_parameters_add(const sb_reading *reading, unsigned form, const sb_s
     const sb_parameter *list = sb_parameters[reading->builder->framework][form];
     if (!list)
         return sb_framework_lacks(reading, &reading->given[SB_KEY_TYPE],
-                                  sb_layer_kind_name(reading->layer->kind), error);
+                                  sb_layer_type_name(reading->layer->kind), error);
     bool has_bias = true;
     SB_TRY(sb_json_optional_bool(&has_bias, &reading->given[SB_KEY_BIAS], error));
     unsigned omitted = sizes->omitted_roles | (has_bias ? 0 : SB_ROLE_BIAS);

@@ -42,7 +42,7 @@ static sb_status read_set(unsigned *out, const sb_json *value, sb_names members,
 static sb_status read_kinds(unsigned *out, const sb_json *value, sb_error *error) {
     member kinds[SB_LAYER_KIND_COUNT + 1] = {[SB_LAYER_KIND_COUNT] = {"norm", SB_NORM_LAYERS}};
     for (sb_layer_kind kind = 0; kind < SB_LAYER_KIND_COUNT; kind++)
-        kinds[kind] = (member){sb_layer_kind_name(kind), 1U << kind};
+        kinds[kind] = (member){sb_layer_type_name(kind), 1U << kind};
     return read_set(out, value, SB_NAMES(kinds), "type of layer with tensors", error);
 }
 
@@ -95,14 +95,27 @@ static sb_status read_scale(sb_rule *out, const sb_json *value, sb_error *error)
                     &(sb_sketch){.layer = &layer, .depth_count = 1}, error);
 }
 
+/* The rule's other keys come before that one. */
+static sb_status read_scales(sb_rule *out, sb_builder *builder, const sb_json *given, size_t key,
+                             sb_error *error) {
+    for (size_t other = 0; other < key; other++)
+        if (given[other].item)
+            return SB_FAIL(error, SB_INVALID_LAYOUT, &given[other].path,
+                           "a rule with \"scales\" has no other key; make this a rule of its own");
+    out->has_scale = out->has_matched = true;
+    return sb_scales_read(&out->scales, builder, &given[key], error);
+}
+
 sb_status sb_rule_read(sb_rule *out, sb_builder *builder, const sb_json *value, sb_error *error) {
-    enum { MATCH, LAYER, ROLE, PLACE, INIT, SCALE, NEED };
+    enum { MATCH, LAYER, ROLE, PLACE, INIT, SCALE, SCALES, NEED };
     static const char *const KEYS[] = {
-        [MATCH] = "match", [LAYER] = "layer", [ROLE] = "role", [PLACE] = "place",
-        [INIT] = "init",   [SCALE] = "scale", [NEED] = "need"};
+        [MATCH] = "match", [LAYER] = "layer", [ROLE] = "role",     [PLACE] = "place",
+        [INIT] = "init",   [SCALE] = "scale", [SCALES] = "scales", [NEED] = "need"};
     sb_json given[SB_COUNT(KEYS)];
     SB_TRY(sb_json_some(given, value, SB_NAMES(KEYS),
                         out->is_in_recipe ? UINT64_MAX : (1U << NEED) - 1, error));
+    if (given[SCALES].item)
+        return read_scales(out, builder, given, SCALES, error);
     SB_TRY(read_patterns(out, builder, &given[MATCH], error));
     SB_TRY(read_kinds(&out->kinds, &given[LAYER], error));
     SB_TRY(read_set(&out->roles, &given[ROLE], SB_NAMES(ROLES), "role", error));
@@ -125,27 +138,21 @@ sb_status sb_rule_read(sb_rule *out, sb_builder *builder, const sb_json *value, 
     return given[SCALE].item ? read_scale(out, &given[SCALE], error) : SB_OK;
 }
 
-static bool is_last(const sb_layer *layer, const sb_sequence *sequence, unsigned kinds) {
-    uint64_t last = 0;
-    for (sb_layer_kind kind = 0; kind < SB_LAYER_KIND_COUNT; kind++)
-        if (kinds >> kind & 1 && sequence->last_of_kind[kind] > last)
-            last = sequence->last_of_kind[kind];
-    return layer->number == last;
-}
-
 /* A branch ends with its last layer of the rule's kinds. */
 static unsigned places_of(const sb_layer *layer, unsigned kinds) {
     unsigned places = (layer->is_first_matrix_layer ? INPUT : 0) |
-                      (is_last(layer, layer->layout, SB_MATRIX_LAYERS) ? OUTPUT : 0);
+                      (sb_layer_is_last(layer, layer->layout, SB_MATRIX_LAYERS) ? OUTPUT : 0);
     if (!places)
         places = HIDDEN;
     if (layer->branch)
-        places |= BRANCH | (is_last(layer, layer->branch, kinds) ? BRANCH_END : 0);
+        places |= BRANCH | (sb_layer_is_last(layer, layer->branch, kinds) ? BRANCH_END : 0);
     return places | (layer->is_in_shortcut ? SHORTCUT : 0);
 }
 
 bool sb_rule_selects(sb_rule *rule, const sb_entry *entry, const sb_sketch *sketch) {
     const sb_layer *layer = sketch->layer;
+    if (rule->scales.items)
+        return sb_scales_find(&rule->scales, entry) != NULL;
     if ((rule->roles && !(rule->roles & sketch->roles)) ||
         (rule->kinds && !(layer && rule->kinds >> layer->kind & 1)) ||
         (rule->places && !(layer && rule->places & places_of(layer, rule->kinds))))
@@ -165,7 +172,7 @@ bool sb_rule_selects(sb_rule *rule, const sb_entry *entry, const sb_sketch *sket
 
 sb_status sb_rule_scale(double *out, const sb_rule *rule, const sb_builder *builder,
                         const sb_entry *entry, const sb_sketch *sketch, sb_error *error) {
-    *out = rule->scale;
+    *out = rule->scales.items ? *sb_scales_find(&rule->scales, entry) : rule->scale;
     if (rule->formula)
         SB_TRY(evaluate(out, rule, builder, entry, sketch, error));
     if (!isfinite(*out) || *out < 0)

@@ -4,6 +4,7 @@
 
 #include "expression.h"
 #include "layer.h"
+#include "scales.h"
 
 typedef struct sb_pattern {
     const char *text; /* borrowed from the document */
@@ -14,6 +15,7 @@ typedef struct sb_rule {
     sb_pattern *patterns;
     size_t pattern_count;
     unsigned kinds, roles, places; /* sets; 0 where the rule does not ask */
+    sb_scales scales;              /* in place of those, and of `scale` */
 
     const sb_scheme *scheme; /* or NULL */
     bool has_scale;

@@ -1,0 +1,71 @@
+/* The plan's own weights, as f32 and in the order in which their ops read them. */
+#include "elements.h"
+#include "trial.h"
+
+#include <stdlib.h>
+
+typedef struct making {
+    sb_trial *trial;
+    sb_slab_source slabs;
+} making;
+
+static bool is_stopped(const void *context) { return !sb_team_goes_on(*(sb_team *const *)context); }
+
+/* Calibrating starts from values that are not yet rounded, since a scale is applied before that. */
+static sb_dtype dtype_for(const sb_trial *t, const sb_entry *entry) {
+    sb_dtype dtype = sb_entry_dtype(entry, t->network.plan->dtype);
+    bool is_narrow = dtype == SB_F16 || dtype == SB_BF16;
+    return is_narrow && t->purpose == SB_TO_CALIBRATE ? SB_F32 : dtype;
+}
+
+static void fill(void *out, const making *m, const sb_entry *entry, sb_dtype dtype) {
+    const sb_graph *graph = &m->trial->program.graph;
+    sb_fill_job job = {graph->kernel, &entry->tensor, NULL, dtype, graph->seed, m->slabs};
+    sb_fill_result result = sb_fill(out, &job, 0, entry->element_count);
+    if (result != SB_FILLED)
+        m->trial->team.result = result;
+}
+
+/* In the order in which the tensor is stored. NULL after a failure. */
+static float *stored_values(const making *m, const sb_entry *entry) {
+    sb_team *team = &m->trial->team;
+    sb_dtype dtype = dtype_for(m->trial, entry);
+    size_t count = entry->element_count;
+    size_t size = sb_dtypes[dtype].size;
+    void *elements = sb_team_allocate(team, count, size);
+    if (elements)
+        fill(elements, m, entry, dtype);
+    if (dtype == SB_F32)
+        return elements;
+    float *values = sb_team_goes_on(team) ? sb_team_allocate(team, count, sizeof *values) : NULL;
+    for (size_t i = 0; values && i < count; i++)
+        values[i] = sb_element_value((const char *)elements + i * size, dtype);
+    free(elements);
+    return values;
+}
+
+static void make(void *context, uint64_t task) {
+    const making *m = context;
+    sb_program *program = &m->trial->program;
+    const sb_binding *binding = &program->bindings[task];
+    const sb_entry *entry = &m->trial->network.plan->entries[binding->entry];
+    float *values = stored_values(m, entry);
+    if (values && !sb_order_is_kept(&binding->order)) {
+        float *stored = values;
+        values = sb_team_allocate(&m->trial->team, entry->element_count, sizeof *values);
+        if (values)
+            sb_gather(values, stored, &binding->order);
+        free(stored);
+    }
+    program->graph.ops[binding->op].parameters[binding->slot] = values;
+}
+
+void sb_trial_make_weights(sb_trial *trial) {
+    sb_team *team = &trial->team;
+    making m = {trial, {sb_slab_cache_create(0, false), 1, {is_stopped, &team}}};
+    if (m.slabs.cache)
+        sb_trial_each_binding(trial, make, &m);
+    else
+        team->result = SB_FILL_NO_MEMORY;
+    sb_slab_cache_free(m.slabs.cache);
+}
