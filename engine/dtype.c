@@ -21,6 +21,8 @@ const sb_dtype_traits sb_dtypes[SB_DTYPE_COUNT] = {
 
 bool sb_dtype_holds(sb_dtype dtype, const sb_number *number) {
     const sb_dtype_traits *traits = &sb_dtypes[dtype];
+    if (number->is_infinite)
+        return traits->is_float;
     if (dtype == SB_F64)
         return isfinite(number->value);
     if (traits->is_float)
@@ -35,7 +37,10 @@ static uint64_t encode(sb_dtype dtype, const sb_number *number) {
     switch (dtype) {
     case SB_F64: memcpy(&bits, &number->value, sizeof bits); return bits;
     case SB_F32: return sb_f32_bits((float)number->value);
-    case SB_F16: return sb_f16_round((float)number->value);
+    case SB_F16:
+        if (number->is_infinite)
+            return number->value < 0 ? 0xFC00 : 0x7C00;
+        return sb_f16_round((float)number->value);
     case SB_BF16: return SB_BF16_ROUND(sb_f32_bits((float)number->value)) >> 16;
     default: return number->value < 0 ? 0 - number->magnitude : number->magnitude;
     }

@@ -36,6 +36,7 @@ typedef struct sb_number {
     double value;       /* the nearest double; it carries the sign */
     uint64_t magnitude; /* the exact absolute value, if is_whole */
     bool is_whole;
+    bool is_infinite; /* on purpose, and not by an overflow */
 } sb_number;
 
 typedef struct sb_dtype_traits {
@@ -48,7 +49,8 @@ typedef struct sb_dtype_traits {
 
 extern const sb_dtype_traits sb_dtypes[SB_DTYPE_COUNT];
 
-/* Whether `dtype` can take `number`: a float type stays finite, an integer type stays exact. */
+/* Whether `dtype` can take `number`: a float type does not overflow, an integer type stays exact.
+ */
 bool sb_dtype_holds(sb_dtype dtype, const sb_number *number);
 
 /* Stores `count` copies of a number that `dtype` holds. `out` need not be aligned. */

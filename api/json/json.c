@@ -162,7 +162,7 @@ static bool is_exact_integer(double number) {
 
 sb_number sb_number_of(double value) {
     bool is_whole = is_exact_integer(value);
-    return (sb_number){value, is_whole ? (uint64_t)fabs(value) : 0, is_whole};
+    return (sb_number){value, is_whole ? (uint64_t)fabs(value) : 0, is_whole, false};
 }
 
 sb_status sb_json_real(double *out, const sb_json *value, sb_error *error) {
@@ -187,9 +187,14 @@ sb_status sb_json_number(sb_number *out, const sb_json *value, sb_error *error) 
     if (type == SB_JSON_STRING) {
         const char *text = value->item->valuestring;
         bool negative = *text == '-';
-        out->is_whole = true;
+        if (strcmp(text + negative, "inf") == 0) {
+            *out = (sb_number){.value = negative ? -INFINITY : INFINITY, .is_infinite = true};
+            return SB_OK;
+        }
+        *out = (sb_number){.is_whole = true};
         if (!sb_text_to_integer(&out->magnitude, text + negative))
-            return SB_JSON_EXPECTED(value, "a number, or a 64-bit integer as a string", error);
+            return SB_JSON_EXPECTED(value, "a number, or in a string a 64-bit integer, inf or -inf",
+                                    error);
         out->value = negative && out->magnitude ? -(double)out->magnitude : (double)out->magnitude;
         return SB_OK;
     }

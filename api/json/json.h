@@ -98,7 +98,8 @@ sb_status sb_json_whole(uint64_t *out, const sb_json *value, sb_error *error);
 /* The number that a JSON number of this value stands for. */
 sb_number sb_number_of(double value);
 
-/* A finite number, a boolean as 0 or 1, or a whole number of up to 64 bits in a decimal string. */
+/* A finite number, a boolean as 0 or 1, or in a string: "inf", "-inf", or a whole number of up to
+   64 bits. */
 sb_status sb_json_number(sb_number *out, const sb_json *value, sb_error *error);
 
 #endif

@@ -61,7 +61,9 @@ static void write_real(sb_text *text, double value) {
 }
 
 static void write_number(sb_text *text, const sb_number *number) {
-    if (number->magnitude >= SB_JSON_EXACT_LIMIT)
+    if (number->is_infinite)
+        sb_text_add(text, number->value < 0 ? "\"-inf\"" : "\"inf\"");
+    else if (number->magnitude >= SB_JSON_EXACT_LIMIT)
         sb_text_format(text, "\"%s%" PRIu64 "\"", number->value < 0 ? "-" : "", number->magnitude);
     else if (number->magnitude > 0 && number->magnitude < 1000000000 && number->value > 0)
         sb_text_integer(text, number->magnitude); /* the same digits, sooner */
@@ -146,7 +148,7 @@ static void explain_integer_misfit(const sb_init *init, sb_dtype dtype, sb_error
     sb_error_add(error, "%s holds the integers from %s%" PRIu64 " to %" PRIu64 ", not %.17g", name,
                  traits->most_negative ? "-" : "", traits->most_negative, traits->most_positive,
                  misfit->value);
-    if (init->primitive != SB_DIAGONAL && !misfit->is_whole &&
+    if (init->primitive != SB_DIAGONAL && !misfit->is_whole && !misfit->is_infinite &&
         fabs(misfit->value) >= (double)SB_JSON_EXACT_LIMIT)
         sb_error_add(error, "; from 2^53 on, write an integer as a string to keep its digits");
 }

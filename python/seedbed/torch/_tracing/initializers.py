@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import _disable_current_modes, _get_current_di
 from .recorder import Recorder, is_watched
 from .values import Init
 
-# Each gives the tensors that the function fills, in order, or nothing for arguments that it refuses.
+# The tensors that a function fills, in order. Empty for arguments that it should refuse itself.
 Fills = list[tuple[torch.Tensor, Init]]
 
 

@@ -137,7 +137,7 @@ class Recorder(TorchDispatchMode):
         """The tensor that a factory such as `zeros_like` would make, with nothing in it."""
         given = call.named
         like = given.get("self")
-        shape = given["size"] if "size" in given else like.shape if like is not None else None
+        shape = given.get("size", None if like is None else like.shape)
         shape = init["view"][1::2] if shape is None else shape
         dtype = given.get("dtype") or (torch.get_default_dtype() if like is None else like.dtype)
         if call.name == "full" and not given["dtype"]:
