@@ -1,6 +1,144 @@
+#include "publish.h"
 #include "command.h"
+#include "input.h"
+#include "io.h"
+
+#include <fnmatch.h>
+#include <fts.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool is_weights(const char *name) {
+    static const char *const PATTERNS[] = {
+        "*.bin",   "*.ckpt",    "*.ckpt.*",  "*.gguf", "*.h5",     "*.index.json",
+        "*.keras", "*.mlmodel", "*.msgpack", "*.npz",  "*.onnx",   "*.onnx_data",
+        "*.ot",    "*.pb",      "*.pt",      "*.pth",  "*.tflite", "*.safetensors"};
+    for (size_t i = 0; i < SB_COUNT(PATTERNS); i++)
+        if (fnmatch(PATTERNS[i], name, FNM_CASEFOLD) == 0)
+            return true;
+    return false;
+}
+
+/* NULL for a file to take or a folder to enter. In the Hub's cache every file is a link. */
+static const char *reason_to_leave(const FTSENT *entry) {
+    struct stat target;
+    if (*entry->fts_name == '.')
+        return "hidden";
+    if (entry->fts_info == FTS_D)
+        return NULL;
+    if (is_weights(entry->fts_name))
+        return "weights";
+    if (stat(entry->fts_path, &target) == 0 && !S_ISREG(target.st_mode))
+        return "not a file, or a link to one";
+    return NULL;
+}
+
+static sb_status take_file(sb_model *model, const char *name, const char *path, sb_error *error) {
+    int fd;
+    SB_TRY(sb_input_open(&fd, path, error));
+    sb_text content = {0};
+    sb_status status = sb_io_read_text(&content, SB_MOST_LAYOUT_BYTES, fd, path, error);
+    if (status == SB_OK)
+        status = sb_model_add(model, name, content.data, content.length, error);
+    if (status == SB_OK)
+        (void)fprintf(stderr, "took      %s (%zu bytes)\n", SB_SHOW(name), content.length);
+    free(content.data);
+    close(fd);
+    return status;
+}
+
+static sb_status visit(sb_model *model, FTS *walk, FTSENT *entry, const char *folder,
+                       sb_error *error) {
+    errno = entry->fts_errno;
+    if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR || entry->fts_info == FTS_NS)
+        return SB_FAIL_ERRNO(error, SB_INVALID_ARGUMENT, "read", entry->fts_path);
+    if (entry->fts_info == FTS_DP || (entry->fts_level == 0 && entry->fts_info == FTS_D))
+        return SB_OK;
+    if (entry->fts_level == 0)
+        return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
+                       "--files: \"%s\" is not a folder; name the one that has config.json",
+                       SB_SHOW(folder));
+    const char *name = entry->fts_path + strlen(folder);
+    name += *name == '/';
+    const char *reason = reason_to_leave(entry);
+    if (!reason)
+        return entry->fts_info == FTS_D ? SB_OK : take_file(model, name, entry->fts_path, error);
+    (void)fprintf(stderr, "left out  %s (%s)\n", SB_SHOW(name), reason);
+    fts_set(walk, entry, FTS_SKIP);
+    return SB_OK;
+}
+
+static int compare_entries(const FTSENT **a, const FTSENT **b) {
+    return strcmp((*a)->fts_name, (*b)->fts_name);
+}
+
+static sb_status take_folder(sb_model *model, const char *folder, sb_error *error) {
+    FTS *walk = fts_open((char *[]){(char *)folder, NULL},
+                         FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, compare_entries);
+    if (!walk)
+        return sb_io_failure("list", folder, error);
+    sb_status status = SB_OK;
+    for (FTSENT *entry; status == SB_OK && (entry = fts_read(walk));)
+        status = visit(model, walk, entry, folder, error);
+    if (status == SB_OK && errno != 0)
+        status = sb_io_failure("list", folder, error);
+    fts_close(walk);
+    return status;
+}
+
+static sb_status build(sb_model *model, const sb_arguments *arguments, sb_error *error) {
+    const char *const *given = arguments->options;
+    uint64_t shard_bytes = SB_DEFAULT_SHARD_BYTES;
+    SB_TRY(sb_arguments_size(&shard_bytes, arguments, SB_OPTION_SHARD_SIZE, error));
+    SB_TRY(sb_input_plan(&model->plan, arguments->operand, error));
+    if (given[SB_OPTION_FILES])
+        SB_TRY(take_folder(model, given[SB_OPTION_FILES], error));
+    SB_TRY(sb_model_finish(model, given[SB_OPTION_DTYPE], shard_bytes, NULL, error));
+    if (model->new_config_dtype)
+        (void)fprintf(stderr, "changed   the dtype in config.json to %s\n",
+                      model->new_config_dtype);
+    if (!sb_model_find(model, "config.json"))
+        (void)fprintf(stderr, "seedbed: from_pretrained needs a config.json, and the model has "
+                              "none; give --files the folder that has it\n");
+    return SB_OK;
+}
+
+static sb_status print_body(const sb_model *model, sb_error *error) {
+    char *text;
+    SB_TRY(sb_model_text(&text, model, error));
+    (void)fputs(text, stdout);
+    free(text);
+    return SB_OK;
+}
+
+static sb_status store(const sb_model *model, const char *const *given, sb_error *error) {
+    sb_publication done;
+    SB_TRY(sb_publish_model(&done, given[SB_OPTION_STORE], given[SB_OPTION_NAME], model, error));
+    printf("%s %s in %s, with %zu file%s; main has seed %" PRIu64 " and the commit %s\n",
+           done.is_new ? "published" : "republished", given[SB_OPTION_NAME], model->dtype,
+           model->file_count, model->file_count == 1 ? "" : "s", sb_plan_describe(model->plan).seed,
+           done.commit);
+    return SB_OK;
+}
 
 sb_status sb_publish(const sb_arguments *arguments, sb_error *error) {
-    (void)arguments;
-    return SB_FAIL(error, SB_NOT_FOUND, NULL, "this command is not built yet");
+    const char *const *given = arguments->options;
+    if (given[SB_OPTION_JSON] && given[SB_OPTION_STORE])
+        return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
+                       "--json prints the model and stores nothing; give it or --store");
+    if (given[SB_OPTION_NAME])
+        SB_TRY(sb_publish_check_name(given[SB_OPTION_NAME], error));
+    else if (!given[SB_OPTION_JSON])
+        return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
+                       "publish needs --name OWNER/NAME, such as lab/gpt2");
+    sb_model model = {0};
+    sb_status status = build(&model, arguments, error);
+    if (status == SB_OK)
+        status = given[SB_OPTION_JSON] ? print_body(&model, error) : store(&model, given, error);
+    sb_model_clear(&model);
+    return status;
 }

@@ -1,8 +1,8 @@
 #include "catalog.h"
 
-#include "io.h"
-
+#include <errno.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/queue.h>
@@ -12,7 +12,8 @@ enum {
     MOST_KEPT_PLANS = 64,
     MOST_KEPT_BYTES = 256 << 20, /* of their texts */
     MOST_SHARED_FILES = 8,
-    SMALL_LAYOUT_BYTES = 1 << 20,
+    MOST_PARSES = 4,
+    SMALL_TEXT_BYTES = 1 << 20,
 };
 
 /* The whole plan in one dtype, as a request spelled it. */
@@ -28,22 +29,26 @@ typedef struct sb_catalog_entry {
     uint64_t text_size;
     size_t lease_count;   /* under the catalog's lock */
     pthread_mutex_t lock; /* for what follows, and held while it is made */
-    sb_plan *plan;
+    sb_model model;       /* for a bare plan, only that is set */
     shared_file files[MOST_SHARED_FILES];
 } entry;
 
 struct sb_catalog {
     pthread_mutex_t lock;
     TAILQ_HEAD(, sb_catalog_entry) entries; /* the most recently used first */
+    sem_t parses;
     pthread_mutex_t large_parse;
+    sb_cache *cache;
 };
 
-sb_status sb_catalog_create(sb_catalog **out, sb_error *error) {
+sb_status sb_catalog_create(sb_catalog **out, sb_cache *cache, sb_error *error) {
     sb_catalog *catalog = *out = malloc(sizeof *catalog);
     if (!catalog)
         return SB_FAIL_MEMORY(error);
-    *catalog =
-        (sb_catalog){.lock = PTHREAD_MUTEX_INITIALIZER, .large_parse = PTHREAD_MUTEX_INITIALIZER};
+    *catalog = (sb_catalog){.lock = PTHREAD_MUTEX_INITIALIZER,
+                            .large_parse = PTHREAD_MUTEX_INITIALIZER,
+                            .cache = cache};
+    sem_init(&catalog->parses, 0, MOST_PARSES);
     TAILQ_INIT(&catalog->entries);
     return SB_OK;
 }
@@ -58,7 +63,7 @@ static entry *create_entry(sb_catalog *catalog) {
 static void free_entry(entry *unused) {
     for (size_t i = 0; i < MOST_SHARED_FILES; i++)
         sb_file_free(unused->files[i].file);
-    sb_plan_free(unused->plan);
+    sb_model_clear(&unused->model);
     free(unused);
 }
 
@@ -85,57 +90,81 @@ void sb_catalog_free(sb_catalog *catalog) {
     free(catalog);
 }
 
-/* A parse may take forty times its text in memory, or any amount if that has a repeat. Such parses
-   go one at a time. */
-static sb_status parse(entry *into, const sb_text *layout, sb_error *error) {
-    bool large =
-        layout->length > SMALL_LAYOUT_BYTES ||
-        (layout->data && (strcasestr(layout->data, "repeat") || strstr(layout->data, "\\u")));
-    if (large)
-        pthread_mutex_lock(&into->catalog->large_parse);
-    sb_status status = sb_plan_parse(&into->plan, layout->data, layout->length, error);
-    if (large)
-        pthread_mutex_unlock(&into->catalog->large_parse);
+/* A parse may take forty times its text in memory, or a gigabyte or two for its repeats. So few go
+   at once, and only one of a large text. */
+static sb_status parse(entry *into, const sb_text *text, bool is_model, sb_error *error) {
+    sb_catalog *catalog = into->catalog;
+    bool is_large = text->length > SMALL_TEXT_BYTES;
+    if (is_large)
+        pthread_mutex_lock(&catalog->large_parse);
+    TEMP_FAILURE_RETRY(sem_wait(&catalog->parses));
+    sb_status status =
+        is_model ? sb_model_parse(&into->model, text->data, text->length, catalog->cache, error)
+                 : sb_plan_parse(&into->model.plan, text->data, text->length, error);
+    sem_post(&catalog->parses);
+    if (is_large)
+        pthread_mutex_unlock(&catalog->large_parse);
     return status;
+}
+
+static void lend(sb_lease *lease) {
+    const sb_model *model = &lease->entry->model;
+    lease->plan = model->plan;
+    lease->model = model->files ? model : NULL;
+}
+
+static sb_status lease_text(sb_lease *out, sb_catalog *catalog, const sb_text *text, bool is_model,
+                            sb_error *error) {
+    out->entry = create_entry(catalog);
+    if (!out->entry)
+        return SB_FAIL_MEMORY(error);
+    SB_TRY(parse(out->entry, text, is_model, error));
+    lend(out);
+    return SB_OK;
 }
 
 sb_status sb_lease_layout(sb_lease *out, sb_catalog *catalog, const sb_text *layout,
                           sb_error *error) {
-    out->entry = create_entry(catalog);
-    if (!out->entry)
-        return SB_FAIL_MEMORY(error);
-    SB_TRY(parse(out->entry, layout, error));
-    out->plan = out->entry->plan;
-    return SB_OK;
+    return lease_text(out, catalog, layout, false, error);
 }
 
-static sb_status read_item(sb_text *out, const sb_item *item, sb_error *error) {
-    int fd;
-    SB_TRY(sb_store_read(&fd, item, error));
-    sb_status status = sb_io_read_text(out, SB_MOST_LAYOUT_BYTES, fd, item->path, error);
-    close(fd);
+sb_status sb_lease_envelope(sb_lease *out, sb_catalog *catalog, const sb_text *body,
+                            sb_error *error) {
+    return lease_text(out, catalog, body, true, error);
+}
+
+/* The id is checked, so that a damaged item can never serve other weights under it. */
+static sb_status parse_plan(entry *into, const sb_text *text, sb_error *error) {
+    char id[SB_ID_SIZE] = "";
+    sb_status status = parse(into, text, false, error);
+    if (status == SB_OK)
+        status = sb_plan_text(NULL, id, into->model.plan, error);
+    if (status != SB_NO_MEMORY && strcmp(id, into->id) != 0)
+        return SB_FAIL(error, SB_IO_ERROR, NULL,
+                       "the stored plan %s is damaged; delete it and post it again", into->id);
     return status;
 }
 
-/* The id is checked, so that a damaged plan can never serve other weights under it. */
-static sb_status load(entry *into, const sb_item *item, sb_error *error) {
+static sb_status parse_edition(entry *into, const sb_text *text, const char *name,
+                               sb_error *error) {
+    char id[SB_ID_SIZE];
+    sb_model_id(id, name, text->data);
+    if (strcmp(id, into->id) != 0)
+        return SB_FAIL(error, SB_IO_ERROR, NULL,
+                       "the stored model \"%s\" is damaged; delete it and publish it again",
+                       SB_SHOW(name));
+    return parse(into, text, true, error);
+}
+
+static sb_status load(entry *into, const sb_item *item, const char *model_name, sb_error *error) {
     sb_text text = {0};
-    char id[SB_ID_SIZE] = "";
-    sb_status status = read_item(&text, item, error);
-    if (status == SB_OK) {
-        status = parse(into, &text, error);
-        if (status == SB_OK)
-            status = sb_plan_text(NULL, id, into->plan, error);
-        if (status != SB_NO_MEMORY && strcmp(id, item->id) != 0)
-            status =
-                SB_FAIL(error, SB_IO_ERROR, NULL,
-                        "the stored plan %s is damaged; delete it and post it again", item->id);
-    }
+    sb_status status = sb_store_read_text(&text, item, error);
+    if (status == SB_OK)
+        status = model_name ? parse_edition(into, &text, model_name, error)
+                            : parse_plan(into, &text, error);
     free(text.data);
-    if (status != SB_OK) {
-        sb_plan_free(into->plan);
-        into->plan = NULL;
-    }
+    if (status != SB_OK)
+        sb_model_clear(&into->model);
     return status;
 }
 
@@ -159,15 +188,15 @@ static entry *find_or_add(sb_catalog *catalog, const sb_item *item) {
 }
 
 sb_status sb_lease_stored(sb_lease *out, sb_catalog *catalog, const sb_item *item,
-                          sb_error *error) {
+                          const char *model_name, sb_error *error) {
     pthread_mutex_lock(&catalog->lock);
     entry *found = out->entry = find_or_add(catalog, item);
     pthread_mutex_unlock(&catalog->lock);
     if (!found)
         return SB_FAIL_MEMORY(error);
     pthread_mutex_lock(&found->lock);
-    sb_status status = found->plan ? SB_OK : load(found, item, error);
-    out->plan = found->plan;
+    sb_status status = found->model.plan ? SB_OK : load(found, item, model_name, error);
+    lend(out);
     pthread_mutex_unlock(&found->lock);
     return status;
 }
@@ -194,12 +223,13 @@ static sb_status share_file(sb_lease *lease, const sb_file_options *options, sb_
     return status;
 }
 
-sb_status sb_lease_open_file(sb_lease *lease, const sb_file_options *options, sb_error *error) {
-    if (!options->tensor && !options->slice && !options->format)
-        SB_TRY(share_file(lease, options, error));
+sb_status sb_lease_open_file(sb_lease *lease, sb_file_options options, sb_error *error) {
+    options.cache = lease->entry->catalog->cache;
+    if (!options.tensor && !options.slice && !options.format)
+        SB_TRY(share_file(lease, &options, error));
     if (lease->file)
         return SB_OK;
-    SB_TRY(sb_file_open(&lease->own_file, lease->plan, options, error));
+    SB_TRY(sb_file_open(&lease->own_file, lease->plan, &options, error));
     lease->file = lease->own_file;
     return SB_OK;
 }

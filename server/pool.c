@@ -108,6 +108,8 @@ void sb_pool_stop(sb_pool *pool) {
     free(pool);
 }
 
+unsigned sb_pool_thread_count(const sb_pool *pool) { return pool->thread_count; }
+
 sb_status sb_pool_bypass(void *out, const sb_pool *pool, const sb_feed_range *range,
                          sb_error *error) {
     return sb_file_read_cancellable(out, range->file, range->seed, range->byte_offset,

@@ -22,6 +22,8 @@ sb_status sb_pool_start(sb_pool **out, unsigned threads, sb_error *error);
 /* Every feed must be closed first. Accepts NULL. */
 void sb_pool_stop(sb_pool *pool);
 
+unsigned sb_pool_thread_count(const sb_pool *pool);
+
 typedef struct sb_feed_range {
     const sb_file *file; /* borrowed */
     uint64_t seed;

@@ -22,7 +22,7 @@ static sb_status start(sb_server *server, const sb_server_options *options, sb_e
     SB_TRY(sb_store_open(&service->store, options->store, error));
     service->idle_seconds = options->idle_seconds;
     SB_TRY(sb_cache_create(&service->cache, options->cache_bytes, error));
-    SB_TRY(sb_catalog_create(&service->catalog, error));
+    SB_TRY(sb_catalog_create(&service->catalog, service->cache, error));
     SB_TRY(sb_pool_start(&service->pool, options->threads, error));
     SB_TRY(sb_listener_listen(&server->listener, error));
     return sb_http_start(&server->http, server->listener.fd, service, error);

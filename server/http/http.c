@@ -43,6 +43,7 @@ static enum MHD_Result note_value(void *context, enum MHD_ValueKind kind, const 
         [SB_IF_RANGE] = "If-Range",
         [SB_IF_MATCH] = "If-Match",
         [SB_IF_NONE_MATCH] = "If-None-Match",
+        [SB_USER_AGENT] = "User-Agent",
     };
     sb_request *request = context;
     if (kind == MHD_GET_ARGUMENT_KIND) {
@@ -106,10 +107,14 @@ static struct MHD_Response *take_body(sb_response *response) {
 /* Returning MHD_NO closes the connection, which is all that is left when memory has run out. */
 static enum MHD_Result send_response(struct MHD_Connection *connection, sb_response *response) {
     struct MHD_Response *reply = take_body(response);
-    enum MHD_Result result = reply ? MHD_YES : MHD_NO;
-    for (size_t i = 0; i < response->header_count && result == MHD_YES; i++)
-        result =
-            MHD_add_response_header(reply, response->headers[i].name, response->headers[i].value);
+    const sb_text *headers = &response->headers;
+    enum MHD_Result result = reply && !headers->failed ? MHD_YES : MHD_NO;
+    for (size_t at = 0; at < headers->length && result == MHD_YES;) {
+        const char *name = headers->data + at;
+        const char *value = name + strlen(name) + 1;
+        result = MHD_add_response_header(reply, name, value);
+        at = (size_t)(value - headers->data) + strlen(value) + 1;
+    }
     if (result == MHD_YES)
         result = MHD_queue_response(connection, response->status, reply);
     if (reply)

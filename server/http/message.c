@@ -2,21 +2,20 @@
 
 #include "outcome.h"
 
-#include <assert.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 void sb_response_header(sb_response *response, const char *name, const char *format, ...) {
-    assert(response->header_count < SB_MOST_HEADERS);
-    size_t i = response->header_count++;
-    response->headers[i].name = name;
+    char value[sizeof(sb_error)]; /* the longest is an error's message */
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(response->headers[i].value, sizeof response->headers[i].value, format,
-                    arguments);
+    (void)vsnprintf(value, sizeof value, format, arguments);
     va_end(arguments);
+    sb_text_append(&response->headers, name, strlen(name) + 1);
+    sb_text_append(&response->headers, value, strlen(value) + 1);
 }
 
 void sb_response_json(sb_response *response, unsigned status) {
@@ -60,6 +59,7 @@ void sb_response_clear(sb_response *response) {
     sb_download_free(response->download);
     if (response->fd >= 0)
         close(response->fd);
+    free(response->headers.data);
     free(response->text.data);
     *response = (sb_response)SB_RESPONSE;
 }

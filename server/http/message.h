@@ -5,7 +5,7 @@
 #include "catalog.h"
 #include "pool.h"
 
-enum { SB_MOST_ARGUMENTS = 16, SB_MOST_HEADERS = 8 };
+enum { SB_MOST_ARGUMENTS = 16 };
 
 /* Both still have their percent escapes. `value` is NULL if there was no "=". */
 typedef struct sb_argument {
@@ -27,6 +27,7 @@ typedef enum sb_header_name {
     SB_IF_RANGE,
     SB_IF_MATCH,
     SB_IF_NONE_MATCH,
+    SB_USER_AGENT,
     SB_HEADER_NAME_COUNT
 } sb_header_name;
 
@@ -54,11 +55,7 @@ typedef struct sb_download {
    one of them clears it. */
 typedef struct sb_response {
     unsigned status;
-    struct {
-        const char *name;
-        char value[112];
-    } headers[SB_MOST_HEADERS];
-    size_t header_count;
+    sb_text headers; /* each one's name and then its value, both ending in a NUL */
     sb_download *download;
     int fd;
     uint64_t byte_offset, length; /* of the download or the descriptor */
@@ -68,7 +65,7 @@ typedef struct sb_response {
 #define SB_RESPONSE                                                                                \
     { .status = 200, .fd = -1 }
 
-/* The value must not come from a user. */
+/* Text from a user must be made printable or encoded first. */
 __attribute__((format(printf, 3, 4))) void
 sb_response_header(sb_response *response, const char *name, const char *format, ...);
 

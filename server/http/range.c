@@ -90,8 +90,11 @@ bool sb_range_select(sb_response *response, const sb_request *request, const cha
         return true;
     }
     sb_response_header(response, "Content-Type", "application/octet-stream");
-    sb_response_header(response, "Content-Disposition", "attachment; filename=\"%s.%s\"", id,
-                       extension);
+    if (extension)
+        sb_response_header(response, "Content-Disposition", "attachment; filename=\"%s.%s\"", id,
+                           extension);
+    else
+        sb_response_header(response, "Content-Disposition", "attachment");
     sb_response_header(response, "X-Accel-Buffering", "no"); /* or nginx spools it all to disk */
     if (is_read)
         sb_response_header(response, "Accept-Ranges", "bytes");

@@ -1,5 +1,7 @@
-/* From a call's body and parameters to its plan, file and seed. */
+/* From a call's body and parameters to its plan or model, file and seed. */
 #include "handlers.h"
+#include "history.h"
+#include "revision.h"
 
 #include <string.h>
 
@@ -19,7 +21,27 @@ sb_status sb_call_lease_body(sb_call *call, sb_error *error) {
 sb_status sb_call_lease_stored(sb_call *call, sb_error *error) {
     sb_item item;
     SB_TRY(sb_store_find(&item, &call->service->store, SB_PLANS, call->parameters[SB_ID], error));
-    return sb_lease_stored(&call->lease, call->service->catalog, &item, error);
+    return sb_lease_stored(&call->lease, call->service->catalog, &item, NULL, error);
+}
+
+sb_status sb_call_lease_model(sb_call *call, sb_error *error) {
+    const char *name = call->parameters[SB_MODEL];
+    const char *asked = call->parameters[SB_REVISION] ? call->parameters[SB_REVISION] : "main";
+    sb_revision revision = sb_revision_read(asked);
+    sb_item edition;
+    call->missing = "RepoNotFound";
+    SB_TRY(sb_history_find(&edition, &call->service->store, name, revision.edition, error));
+    if (!*edition.id) {
+        call->missing = "RevisionNotFound";
+        return SB_FAIL(error, SB_NOT_FOUND, NULL,
+                       "the model \"%s\" has no revision \"%s\"; give main, seed-N for any seed N "
+                       "from 0 to 2^64-1, or one of its commits",
+                       SB_SHOW(name), SB_SHOW(asked));
+    }
+    SB_TRY(sb_lease_stored(&call->lease, call->service->catalog, &edition, name, error));
+    call->seed = revision.has_seed ? revision.seed : sb_plan_describe(call->lease.plan).seed;
+    sb_commit_write(call->commit, edition.id, call->seed);
+    return SB_OK;
 }
 
 sb_status sb_call_open_file(sb_call *call, sb_error *error) {
@@ -31,6 +53,5 @@ sb_status sb_call_open_file(sb_call *call, sb_error *error) {
     options.dtype = call->parameters[SB_DTYPE];
     options.tensor = call->parameters[SB_TENSOR];
     options.slice = call->parameters[SB_SLICE];
-    options.cache = call->service->cache;
-    return sb_lease_open_file(&call->lease, &options, error);
+    return sb_lease_open_file(&call->lease, options, error);
 }

@@ -2,6 +2,7 @@
 #ifndef SB_HANDLERS_H
 #define SB_HANDLERS_H
 
+#include "publish.h"
 #include "routes.h"
 
 /* What a URL can carry, in its path or its query. */
@@ -14,6 +15,10 @@ typedef enum sb_parameter {
     SB_FORMAT,
     SB_MODE,
     SB_BATCH_SIZE,
+    SB_MODEL,
+    SB_REVISION,
+    SB_PATH,
+    SB_RECURSIVE,
     SB_PARAMETER_COUNT
 } sb_parameter;
 
@@ -23,6 +28,8 @@ typedef struct sb_call {
     const char *parameters[SB_PARAMETER_COUNT]; /* decoded; NULL if not given */
     sb_lease lease;                             /* the router releases it */
     uint64_t seed;
+    char commit[SB_COMMIT_SIZE]; /* of a leased model */
+    const char *missing;         /* the Hub's code for what was not found */
 } sb_call;
 
 typedef sb_status sb_handler(sb_response *response, sb_call *call, sb_error *error);
@@ -30,6 +37,8 @@ typedef sb_status sb_handler(sb_response *response, sb_call *call, sb_error *err
 sb_handler sb_post_weights, sb_get_weights, sb_get_tensor;
 sb_handler sb_post_plan, sb_list_plans, sb_get_plan, sb_delete_plan;
 sb_handler sb_post_file, sb_list_files, sb_get_file, sb_delete_file;
+sb_handler sb_put_model, sb_list_models, sb_get_model, sb_delete_model;
+sb_handler sb_hub_get_file, sb_hub_get_info, sb_hub_get_tree;
 sb_handler sb_get_health, sb_get_openapi, sb_get_page, sb_post_resolve;
 sb_handler sb_post_probe, sb_post_calibrate;
 
@@ -37,7 +46,17 @@ sb_handler sb_post_probe, sb_post_calibrate;
 sb_status sb_call_lease_body(sb_call *call, sb_error *error);
 sb_status sb_call_lease_stored(sb_call *call, sb_error *error);
 
+/* Leases the model of the call's name and revision, and sets the seed and the commit. */
+sb_status sb_call_lease_model(sb_call *call, sb_error *error);
+
 /* Sets the lease's file and the seed from the call's parameters. */
 sb_status sb_call_open_file(sb_call *call, sb_error *error);
+
+/* Answers with the lease's file, or with the range asked for. `extension` is sb_range_select's. */
+sb_status sb_call_send_file(sb_response *response, sb_call *call, const char *extension,
+                            sb_error *error);
+
+/* What the Hub's clients read in any answer. `failure` is NULL after a success. */
+void sb_hub_add_headers(sb_response *response, const sb_call *call, const sb_error *failure);
 
 #endif

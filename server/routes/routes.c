@@ -10,31 +10,55 @@ static const char *const PARAMETERS[SB_PARAMETER_COUNT] = {
     [SB_DTYPE] = "dtype", [SB_TENSOR] = "tensor",
     [SB_SLICE] = "slice", [SB_FORMAT] = "format",
     [SB_MODE] = "mode",   [SB_BATCH_SIZE] = "batch_size",
+    [SB_MODEL] = "name",  [SB_REVISION] = "revision",
+    [SB_PATH] = "path",   [SB_RECURSIVE] = "recursive",
 };
 
 enum {
-    MODEL = 1 << SB_SEED | 1 << SB_DTYPE,
+    WEIGHTS = 1 << SB_SEED | 1 << SB_DTYPE,
     PIECE = 1 << SB_SLICE | 1 << SB_FORMAT,
     PROBE = 1 << SB_SEED | 1 << SB_MODE | 1 << SB_BATCH_SIZE,
+    HUB = 1 << SB_PARAMETER_COUNT, /* one of the Hub's routes */
+    TREE = HUB | 1 << SB_RECURSIVE,
 };
 
-/* {id} is one segment. {name} is the rest of the path, since a tensor's name may have slashes. */
+static const struct placeholder {
+    const char *text;
+    sb_parameter parameter;
+    size_t most_segments;
+} PLACEHOLDERS[] = {
+    {"{id}", SB_ID, 1},
+    {"{owner}/{name}", SB_MODEL, 2},
+    {"{name}", SB_TENSOR, SIZE_MAX}, /* a tensor's name may have slashes */
+    {"{revision}", SB_REVISION, 1},
+    {"{path}", SB_PATH, SIZE_MAX},
+};
+
 static const struct route {
     const char *method, *pattern;
     sb_handler *handle;
     unsigned arguments;
 } ROUTES[] = {
-    {"GET", "/v1/plans/{id}/tensors/{name}", sb_get_tensor, MODEL | PIECE},
-    {"GET", "/v1/plans/{id}/weights", sb_get_weights, MODEL},
-    {"POST", "/v1/weights", sb_post_weights, MODEL | PIECE | 1 << SB_TENSOR},
+    {"GET", "/v1/plans/{id}/tensors/{name}", sb_get_tensor, WEIGHTS | PIECE},
+    {"GET", "/v1/plans/{id}/weights", sb_get_weights, WEIGHTS},
+    {"POST", "/v1/weights", sb_post_weights, WEIGHTS | PIECE | 1 << SB_TENSOR},
     {"GET", "/v1/plans", sb_list_plans, 0},
     {"POST", "/v1/plans", sb_post_plan, 0},
     {"GET", "/v1/plans/{id}", sb_get_plan, 0},
     {"DELETE", "/v1/plans/{id}", sb_delete_plan, 0},
     {"GET", "/v1/files", sb_list_files, 0},
-    {"POST", "/v1/files", sb_post_file, MODEL},
+    {"POST", "/v1/files", sb_post_file, WEIGHTS},
     {"GET", "/v1/files/{id}", sb_get_file, 0},
     {"DELETE", "/v1/files/{id}", sb_delete_file, 0},
+    {"GET", "/v1/models", sb_list_models, 0},
+    {"PUT", "/v1/models/{owner}/{name}", sb_put_model, 0},
+    {"GET", "/v1/models/{owner}/{name}", sb_get_model, 0},
+    {"DELETE", "/v1/models/{owner}/{name}", sb_delete_model, 0},
+    {"GET", "/api/models/{owner}/{name}", sb_hub_get_info, HUB},
+    {"GET", "/api/models/{owner}/{name}/revision/{revision}", sb_hub_get_info, HUB},
+    {"GET", "/api/models/{owner}/{name}/tree/{revision}", sb_hub_get_tree, TREE},
+    {"GET", "/api/models/{owner}/{name}/tree/{revision}/{path}", sb_hub_get_tree, TREE},
+    {"GET", "/{owner}/{name}/resolve/{revision}/{path}", sb_hub_get_file, HUB},
     {"POST", "/v1/resolve", sb_post_resolve, 0},
     {"POST", "/v1/probe", sb_post_probe, PROBE},
     {"POST", "/v1/calibrate", sb_post_calibrate, PROBE},
@@ -50,23 +74,57 @@ typedef struct piece {
     size_t length;
 } piece;
 
-static bool matches(piece pieces[SB_PARAMETER_COUNT], const char *pattern, const char *path) {
+/* The length of the first so many segments, or of all that there are. */
+static size_t span_segments(const char *path, size_t count) {
+    const char *end = strchrnul(path, '/');
+    while (*end && --count > 0)
+        end = strchrnul(end + 1, '/');
+    return (size_t)(end - path);
+}
+
+static bool matches_with(piece pieces[SB_PARAMETER_COUNT], const char *pattern, const char *path,
+                         bool has_owner) {
     memset(pieces, 0, SB_PARAMETER_COUNT * sizeof *pieces);
-    for (; *pattern; pattern++) {
+    while (*pattern) {
         if (*pattern != '{') {
-            if (*pattern != *path++)
+            if (*pattern++ != *path++)
                 return false;
             continue;
         }
-        bool is_id = strncmp(pattern, "{id}", strlen("{id}")) == 0;
-        size_t length = is_id ? strcspn(path, "/") : strlen(path);
+        const struct placeholder *row = PLACEHOLDERS;
+        while (!sb_text_skip(&pattern, row->text))
+            row++;
+        size_t length =
+            span_segments(path, row->parameter == SB_MODEL && !has_owner ? 1 : row->most_segments);
         if (length == 0)
             return false;
-        pieces[is_id ? SB_ID : SB_TENSOR] = (piece){path, length};
+        pieces[row->parameter] = (piece){path, length};
         path += length;
-        pattern = strchr(pattern, '}');
     }
     return *path == '\0';
+}
+
+/* A model's name without its owner is matched too, so that it gets a proper answer. */
+static bool matches(piece pieces[SB_PARAMETER_COUNT], const char *pattern, const char *path) {
+    return matches_with(pieces, pattern, path, true) ||
+           (pieces[SB_MODEL].start && matches_with(pieces, pattern, path, false));
+}
+
+/* The Hub's clients send arguments of their own, and more with each release. But to ignore one of
+   ours would give other weights than were asked for. */
+static sb_status read_hub_arguments(piece pieces[SB_PARAMETER_COUNT], const struct route *route,
+                                    const sb_request *request, sb_error *error) {
+    for (size_t i = 0; i < request->argument_count; i++) {
+        const sb_argument *argument = &request->arguments[i];
+        size_t which = sb_names_find(SB_NAMES(PARAMETERS), argument->name);
+        if (WEIGHTS >> which & 1)
+            return SB_FAIL(error, SB_INVALID_ARGUMENT, SB_FIELD(NULL, argument->name),
+                           "on the Hub's routes the revision sets the seed, as in seed-42, and the "
+                           "dtype is the published one");
+        if (which < SB_PARAMETER_COUNT && route->arguments >> which & 1 && argument->value)
+            pieces[which] = (piece){argument->value, strlen(argument->value)};
+    }
+    return SB_OK;
 }
 
 static sb_status read_arguments(piece pieces[SB_PARAMETER_COUNT], const struct route *route,
@@ -108,7 +166,9 @@ static void run(sb_response *response, sb_call *call, const struct route *route,
                 piece pieces[SB_PARAMETER_COUNT]) {
     char *decoded[SB_PARAMETER_COUNT] = {0};
     sb_error error;
-    sb_status status = read_arguments(pieces, route, call->request, &error);
+    bool is_hub = route->arguments & HUB;
+    sb_status status =
+        (is_hub ? read_hub_arguments : read_arguments)(pieces, route, call->request, &error);
     for (size_t i = 0; i < SB_PARAMETER_COUNT && status == SB_OK; i++) {
         if (pieces[i].start)
             status = decode(&decoded[i], pieces[i], PARAMETERS[i], &error);
@@ -120,6 +180,8 @@ static void run(sb_response *response, sb_call *call, const struct route *route,
         status = SB_FAIL_MEMORY(&error);
     if (status != SB_OK)
         sb_response_failure(response, &error);
+    if (is_hub)
+        sb_hub_add_headers(response, call, status == SB_OK ? NULL : &error);
     sb_lease_release(&call->lease);
     for (size_t i = 0; i < SB_PARAMETER_COUNT; i++)
         free(decoded[i]);

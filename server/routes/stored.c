@@ -50,17 +50,13 @@ static sb_status put(sb_item *out, sb_response *response, const sb_call *call,
     return SB_OK;
 }
 
-static sb_status write_text(sb_draft *draft, const void *text, sb_error *error) {
-    return sb_draft_write(draft, text, strlen(text), error);
-}
-
 sb_status sb_post_plan(sb_response *response, sb_call *call, sb_error *error) {
     char *text;
     char id[SB_ID_SIZE];
     SB_TRY(sb_call_lease_body(call, error));
     SB_TRY(sb_plan_text(&text, id, call->lease.plan, error));
     sb_item item;
-    sb_content content = {SB_PLANS, id, strlen(text), write_text, text};
+    sb_content content = sb_content_of_text(SB_PLANS, id, text);
     /* A plan spells out what its layout left implicit, and has to be read back. */
     sb_status status =
         content.size <= SB_MOST_LAYOUT_BYTES

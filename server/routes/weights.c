@@ -17,12 +17,12 @@ static sb_status compute_now(sb_response *response, const sb_pool *pool, const s
     return sb_pool_bypass(bytes, pool, range, error);
 }
 
-static sb_status send_weights(sb_response *response, sb_call *call, sb_error *error) {
-    SB_TRY(sb_call_open_file(call, error));
+sb_status sb_call_send_file(sb_response *response, sb_call *call, const char *extension,
+                            sb_error *error) {
     const sb_file *file = call->lease.file;
     char id[SB_ID_SIZE];
     sb_file_id(id, file, call->seed);
-    if (!sb_range_select(response, call->request, id, sb_file_format(file), sb_file_size(file)))
+    if (!sb_range_select(response, call->request, id, extension, sb_file_size(file)))
         return SB_OK;
     bool has_body = response->status != 304 && strcmp(call->request->method, "HEAD") != 0;
     sb_feed_range range = {file, call->seed, response->byte_offset, response->length,
@@ -37,6 +37,11 @@ static sb_status send_weights(sb_response *response, sb_call *call, sb_error *er
     call->lease = (sb_lease){0};
     return has_body ? sb_feed_open(&response->download->feed, call->service->pool, &range, error)
                     : SB_OK;
+}
+
+static sb_status send_weights(sb_response *response, sb_call *call, sb_error *error) {
+    SB_TRY(sb_call_open_file(call, error));
+    return sb_call_send_file(response, call, sb_file_format(call->lease.file), error);
 }
 
 sb_status sb_post_weights(sb_response *response, sb_call *call, sb_error *error) {

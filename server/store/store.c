@@ -15,6 +15,8 @@ static const struct {
 } SHELVES[SB_SHELF_COUNT] = {
     [SB_PLANS] = {"plan", "v1/plans", ".json"},
     [SB_FILES] = {"file", "v1/files", ".safetensors"},
+    [SB_EDITIONS] = {"model", "v1/editions", ".json"},
+    [SB_MODELS] = {"model", "v1/models", ".txt"},
 };
 
 typedef struct folder_path {
@@ -98,8 +100,7 @@ static bool starts_with_id(const char *text) {
     return strspn(text, "0123456789abcdef") == SB_ID_SIZE - 1;
 }
 
-/* Only checked hex digits ever reach a path. */
-static void locate(sb_item *out, const sb_store *store, sb_shelf shelf, const char *id) {
+void sb_store_locate(sb_item *out, const sb_store *store, sb_shelf shelf, const char *id) {
     out->shelf = shelf;
     *(char *)mempcpy(out->id, id, SB_ID_SIZE - 1) = '\0';
     char *end = stpcpy(stpcpy(stpcpy(out->path, store->root), "/"), SHELVES[shelf].folder);
@@ -118,7 +119,7 @@ sb_status sb_store_find(sb_item *out, const sb_store *store, sb_shelf shelf, con
                         sb_error *error) {
     if (!starts_with_id(id) || id[SB_ID_SIZE - 1] != '\0')
         return not_found(shelf, id, error);
-    locate(out, store, shelf, id);
+    sb_store_locate(out, store, shelf, id);
     return measure(out, error);
 }
 
@@ -127,10 +128,34 @@ sb_status sb_store_read(int *out, const sb_item *item, sb_error *error) {
     return *out >= 0 ? SB_OK : item_failure("open", item, error);
 }
 
+sb_status sb_store_read_text(sb_text *out, const sb_item *item, sb_error *error) {
+    int fd;
+    SB_TRY(sb_store_read(&fd, item, error));
+    sb_status status = sb_io_read_text(out, SB_MOST_LAYOUT_BYTES, fd, item->path, error);
+    close(fd);
+    return status;
+}
+
+sb_status sb_store_draft(sb_draft *out, const sb_store *store, const sb_item *item,
+                         const sb_cancel *cancel, sb_error *error) {
+    *out = (sb_draft){.folder = -1, .fd = -1};
+    /* Users may empty the store by removing its folders. */
+    SB_TRY(make_folders(folder_of(store, item->shelf).text, store->folder_mode, error));
+    return sb_draft_open(out, item->path, cancel, error);
+}
+
 sb_status sb_store_remove(const sb_store *store, const sb_item *item, sb_error *error) {
     if (unlink(item->path) != 0)
         return item_failure("remove", item, error);
     return sync_folder(folder_of(store, item->shelf).text, error);
+}
+
+static sb_status write_text(sb_draft *draft, const void *text, sb_error *error) {
+    return sb_draft_write(draft, text, strlen(text), error);
+}
+
+sb_content sb_content_of_text(sb_shelf shelf, const char *id, const char *text) {
+    return (sb_content){shelf, id, strlen(text), write_text, text};
 }
 
 /* An item of another size was damaged from outside, and is written again. */
@@ -146,12 +171,10 @@ static sb_status write_item(sb_draft *draft, const sb_content *content, sb_error
 
 sb_status sb_store_put(sb_item *out, const sb_store *store, const sb_content *content,
                        const sb_cancel *cancel, sb_error *error) {
-    locate(out, store, content->shelf, content->id);
+    sb_store_locate(out, store, content->shelf, content->id);
     if (!is_stored(out, content->size)) {
-        /* Users may empty the store by removing its folders. */
-        SB_TRY(make_folders(folder_of(store, content->shelf).text, store->folder_mode, error));
         sb_draft draft;
-        sb_status status = sb_draft_open(&draft, out->path, cancel, error);
+        sb_status status = sb_store_draft(&draft, store, out, cancel, error);
         if (status == SB_OK && !is_stored(out, content->size)) /* by a writer we waited for */
             status = write_item(&draft, content, error);
         sb_draft_close(&draft);
@@ -174,7 +197,7 @@ sb_status sb_store_each(const sb_store *store, sb_shelf shelf,
         const char *name = entries[i]->d_name;
         sb_item item;
         if (starts_with_id(name) && strcmp(name + SB_ID_SIZE - 1, SHELVES[shelf].extension) == 0) {
-            locate(&item, store, shelf, name);
+            sb_store_locate(&item, store, shelf, name);
             if (measure(&item, NULL) == SB_OK)
                 visit(context, &item);
         }

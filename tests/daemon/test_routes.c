@@ -191,7 +191,7 @@ static void bad_requests_get_a_problem_and_store_nothing(void **state) {
         {"POST /v1/weights?seed=1%002", SAMPLE, 400, "invalid_argument", "/seed", "%00"},
         {"POST /v1/weights?tensor=%22%0A%FF", SAMPLE, 404, "not_found", "/tensor", "\"\\x0a\\xff"},
         {"POST /v1/weight", SAMPLE, 404, "not_found", "", "\"/v1/weights\"?"},
-        {"GET /", NULL, 404, "not_found", "", "/openapi.json"},
+        {"GET /nowhere", NULL, 404, "not_found", "", "/openapi.json"},
         {"GET /v1/plans/..%2F..%2Fv1", NULL, 404, "not_found", "", "no plan"},
         {"DELETE /v1/files/..", NULL, 404, "not_found", "", "no file"},
         {"GET /v1/weights", NULL, 405, "method_not_allowed", "", "takes POST"},

@@ -168,7 +168,7 @@ static void damage_is_refused_or_repaired(void **state) {
 static void the_default_store_follows_xdg(void **state) {
     (void)state;
     stop_server(start_server("export XDG_DATA_HOME=$PWD/data", ""));
-    assert_string_equal(listing("data/seedbed/v1"), "files plans ");
+    assert_string_equal(listing("data/seedbed/v1"), "editions files models plans ");
     stop_server(start_server("export HOME=$PWD XDG_DATA_HOME=relative", ""));
     struct stat status;
     assert_true(stat(".local/share/seedbed", &status) == 0 && (status.st_mode & 0777) == 0700);

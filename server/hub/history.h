@@ -1,0 +1,36 @@
+/* Published models in the store.
+
+   Each publishing makes an edition: the model's whole text, which never changes and needs no other
+   item. A model's history is its name and then its editions' ids, a line each, the newest last.
+   Writers take turns on the history's draft, and it lists only editions that are durable. An
+   edition's id hashes the name too, so no two models share one. */
+#ifndef SB_HISTORY_H
+#define SB_HISTORY_H
+
+#include "publish.h"
+#include "store.h"
+
+/* Makes the model the newest edition of the name. `cancel` may be NULL. */
+sb_status sb_history_add(sb_publication *out, const sb_store *store, const char *name,
+                         const sb_model *model, const sb_cancel *cancel, sb_error *error);
+
+/* Finds the newest edition whose id starts with `prefix`. `name` may be any text, and
+   SB_NOT_FOUND is about that: a model without such an edition leaves the id empty. */
+sb_status sb_history_find(sb_item *out, const sb_store *store, const char *name, const char *prefix,
+                          sb_error *error);
+
+/* Removes a model with all its editions. */
+sb_status sb_history_remove(const sb_store *store, const char *name, const sb_cancel *cancel,
+                            sb_error *error);
+
+typedef struct sb_model_names {
+    sb_text text;       /* holds the names */
+    const char **names; /* in strcmp's order */
+    size_t count;
+} sb_model_names;
+
+/* Start with {0}, and clear it even after a failure. */
+sb_status sb_history_list(sb_model_names *out, const sb_store *store, sb_error *error);
+void sb_model_names_clear(sb_model_names *list);
+
+#endif
