@@ -14,16 +14,8 @@ from pathlib import Path
 
 import hub_client
 import pytest
-from harness import (
-    EXAMPLES,
-    SEEDBED,
-    TIMEOUT_SECONDS,
-    generate,
-    layer,
-    repeat,
-    run,
-    weights_of,
-)
+import safetensors
+from harness import EXAMPLES, SEEDBED, TIMEOUT_SECONDS, generate, layer, repeat, run
 from hub_client import ClientError
 
 # GPT-2 with two narrow blocks. Its embedding still has 26 MB, and clients resume by the 10 MiB.
@@ -92,7 +84,7 @@ def publish(hub, client, home):
 
 
 def generated(**options):
-    return {name: each.tobytes() for name, each in weights_of(GPT2, **options).items()}
+    return {name: each["data"] for name, each in safetensors.deserialize(generate(GPT2, **options))}
 
 
 @pytest.mark.parametrize("flags", [[], ["--shard-size=500kB"]], ids=["whole", "sharded"])
@@ -201,7 +193,7 @@ def test_a_commit_outlives_the_daemon_and_works_on_another(client, publish, hub,
 
 @contextmanager
 def cutting_proxy(daemon, most_bytes, on_cut):
-    """Passes connections on, and cuts the first to carry so much. Gives its URL and the requests."""
+    """Passes connections on, and cuts the first to carry so much. Gives its URL and requests."""
     requests, cut = bytearray(), threading.Event()
 
     class Handler(socketserver.BaseRequestHandler):
