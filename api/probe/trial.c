@@ -8,6 +8,8 @@
 
 enum { DEFAULT_SAMPLES = 256 };
 
+static const double MOST_KEPT_BYTES = 0x1p31;
+
 static const char *const MODES[] = {"train", "eval"};
 
 static sb_status read_options(sb_trial *t, const sb_probe_options *options, sb_error *error) {
@@ -56,6 +58,7 @@ sb_status sb_trial_begin(sb_trial *out, sb_purpose purpose, const char *layout, 
     SB_TRY(sb_program_make(program, &out->network, out->mode == MODES[0], error));
     SB_TRY(sb_kernel_choose(&program->graph.kernel, error));
     program->graph.seed = options->seed ? *options->seed : out->network.plan->seed;
+    program->graph.most_kept_bytes = MOST_KEPT_BYTES;
     if (purpose == SB_TO_CALIBRATE)
         program->graph.signal = NULL;
 

@@ -87,6 +87,7 @@ typedef struct sb_graph {
     size_t op_count;
     size_t samples;
     const sb_tensor *signal; /* the gradient at the output; NULL to run forward only */
+    double most_kept_bytes;  /* for the way back; past that, some values are computed twice */
     const sb_kernel *kernel;
     uint64_t seed;
 } sb_graph;

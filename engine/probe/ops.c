@@ -51,15 +51,13 @@ static void add_forward(sb_pass *p) {
     sb_add_values(p->team, p->y, p->x[0], p->x[1], p->rows * p->op->width);
 }
 
-static void copy_to_both(void *context, sb_share share) {
+static void copy_to_second(void *context, sb_share share) {
     const sb_pass *p = context;
-    for (size_t i = 0; i < SB_MOST_INPUTS; i++)
-        memcpy(p->dx[i] + share.begin, p->dy + share.begin,
-               (share.end - share.begin) * sizeof *p->dy);
+    memcpy(p->dx[1] + share.begin, p->dy + share.begin, (share.end - share.begin) * sizeof *p->dy);
 }
 
 static void add_backward(sb_pass *p) {
-    sb_team_share(p->team, p->rows * p->op->width, 1, copy_to_both, p);
+    sb_team_share(p->team, p->rows * p->op->width, 1, copy_to_second, p);
 }
 
 SB_WIDE static void mask_share(void *context, sb_share share) {
@@ -106,23 +104,23 @@ static void join_rows(void *context, sb_share share) {
 static void join(sb_pass *p) { sb_team_share(p->team, p->rows, p->op->width, join_rows, p); }
 
 static const sb_op_traits TRAITS[SB_OP_KIND_COUNT] = {
-    [SB_OP_DRAW] = {0, 0, 0, draw, NULL},
-    [SB_OP_MOVE] = {1, 1, 0, move, move},
-    [SB_OP_ADD] = {2, 2, 0, add_forward, add_backward},
-    [SB_OP_JOIN] = {2, 2, 0, join, join},
-    [SB_OP_MASK] = {2, 1, SB_READS_SECOND, mask, mask},
-    [SB_OP_LOOKUP] = {1, 0, SB_READS_FIRST, sb_table_forward, sb_table_backward},
-    [SB_OP_PLACE] = {1, 1, 0, sb_table_forward, sb_table_backward},
-    [SB_OP_CONV] = {1, 1, SB_READS_FIRST, sb_conv_forward, sb_conv_backward},
-    [SB_OP_CONV_TRANSPOSE] = {1, 1, SB_READS_FIRST, sb_conv_forward, sb_conv_backward},
-    [SB_OP_RECUR] = {1, 1, SB_READS_OUTPUT, sb_recur_forward, sb_recur_backward},
-    [SB_OP_LAST] = {1, 1, 0, sb_last_step, sb_last_step},
-    [SB_OP_NORM] = {1, 1, SB_READS_FIRST, sb_norm, sb_norm},
-    [SB_OP_ACTIVATE] = {1, 1, SB_READS_FIRST, sb_activation, sb_activation},
-    [SB_OP_PRELU] = {1, 1, SB_READS_FIRST, sb_prelu, sb_prelu},
-    [SB_OP_SOFTMAX] = {1, 1, SB_READS_OUTPUT, sb_softmax, sb_softmax},
-    [SB_OP_MAX_POOL] = {1, 1, SB_READS_FIRST, sb_pool, sb_pool},
-    [SB_OP_AVG_POOL] = {1, 1, 0, sb_pool, sb_pool},
+    [SB_OP_DRAW] = {0, 0, 0, draw, NULL, false},
+    [SB_OP_MOVE] = {1, 1, 0, move, move, false},
+    [SB_OP_ADD] = {2, 2, 0, add_forward, add_backward, true},
+    [SB_OP_JOIN] = {2, 2, 0, join, join, false},
+    [SB_OP_MASK] = {2, 1, SB_READS_SECOND, mask, mask, true},
+    [SB_OP_LOOKUP] = {1, 0, SB_READS_FIRST, sb_table_forward, sb_table_backward, false},
+    [SB_OP_PLACE] = {1, 1, 0, sb_table_forward, sb_table_backward, false},
+    [SB_OP_CONV] = {1, 1, SB_READS_FIRST, sb_conv_forward, sb_conv_backward, false},
+    [SB_OP_CONV_TRANSPOSE] = {1, 1, SB_READS_FIRST, sb_conv_forward, sb_conv_backward, false},
+    [SB_OP_RECUR] = {1, 1, SB_READS_OUTPUT, sb_recur_forward, sb_recur_backward, true},
+    [SB_OP_LAST] = {1, 1, 0, sb_last_step, sb_last_step, false},
+    [SB_OP_NORM] = {1, 1, SB_READS_FIRST, sb_norm, sb_norm, true},
+    [SB_OP_ACTIVATE] = {1, 1, SB_READS_FIRST, sb_activation, sb_activation, true},
+    [SB_OP_PRELU] = {1, 1, SB_READS_FIRST, sb_prelu, sb_prelu, false},
+    [SB_OP_SOFTMAX] = {1, 1, SB_READS_OUTPUT, sb_softmax, sb_softmax, false},
+    [SB_OP_MAX_POOL] = {1, 1, SB_READS_FIRST, sb_pool, sb_pool, false},
+    [SB_OP_AVG_POOL] = {1, 1, 0, sb_pool, sb_pool, false},
 };
 
 sb_op_traits sb_op_traits_of(const sb_op *op) {

@@ -32,6 +32,7 @@ typedef struct sb_op_traits {
     size_t gradient_count; /* so many of its inputs get one */
     unsigned reads;
     sb_pass_fn *forward, *backward;
+    bool works_in_place; /* `y` may be the first `x`, and the first `dx` is `dy` */
 } sb_op_traits;
 
 sb_op_traits sb_op_traits_of(const sb_op *op);

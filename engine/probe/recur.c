@@ -4,7 +4,6 @@
 #include "ops.h"
 
 #include <cblas.h>
-#include <string.h>
 
 enum { BUNCH = 64 }; /* samples that share the cost of reading the matrix at each step */
 
@@ -48,7 +47,6 @@ static void backward_bunch(void *context, uint64_t task) {
     size_t count = share.end - share.begin;
     const float *y = p->y + share.begin * size;
     float *dx = p->dx[0] + share.begin * size;
-    memcpy(dx, p->dy + share.begin * size, count * size * sizeof *dx);
     for (size_t step = op->places; step-- > 0 && sb_team_goes_on(p->team);) {
         size_t now = step_at(op, step);
         for (size_t at = now; at < count * size; at += size)

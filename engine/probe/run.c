@@ -12,7 +12,6 @@
 
 enum { LINE = 16, HUGE_PAGE = 2 << 20 }; /* in values, and in bytes */
 
-static const double MOST_UNCUT_BYTES = 0x1p31;
 static const double MOST_COUNTED_VALUES = 0x1p50; /* so that no offset overflows */
 
 typedef struct value {
@@ -71,24 +70,37 @@ static sb_pass begin_pass(runner *r, size_t index, double repeats) {
     return pass;
 }
 
+static sb_span hand_over(sb_span *span) {
+    sb_span held = *span;
+    *span = (sb_span){0};
+    return held;
+}
+
+/* Whether nothing will read an op's input after it. `keeps` is whether the way back is to come. */
+static bool is_spent(const value *input, size_t reader, bool keeps) {
+    return input->last_reader == reader && !input->is_cut && !(keeps && input->is_read_back);
+}
+
 static void step_forward(runner *r, size_t index, bool keeps, bool is_watched) {
     const sb_op *op = &r->graph->ops[index];
     sb_op_traits traits = sb_op_traits_of(op);
     value *result = &r->values[index];
+    value *first = &r->values[op->inputs[0]];
     if (!sb_extent(result->output)) { /* a cut's is still there the second time */
-        result->output = take(r, count_of(r, index));
         sb_pass pass = begin_pass(r, index, 1);
+        result->output = traits.works_in_place && is_spent(first, index, keeps)
+                             ? hand_over(&first->output)
+                             : take(r, count_of(r, index));
+        pass.y = at(r, result->output);
         if (is_live(r))
             traits.forward(&pass);
         drop(r, &r->room);
         if (is_live(r) && is_watched)
             r->watcher->output(r->watcher->context, index, pass.y);
     }
-    for (size_t i = 0; i < traits.input_count; i++) {
-        value *input = &r->values[op->inputs[i]];
-        if (input->last_reader == index && !input->is_cut && !(keeps && input->is_read_back))
-            drop(r, &input->output);
-    }
+    for (size_t i = 0; i < traits.input_count; i++)
+        if (is_spent(&r->values[op->inputs[i]], index, keeps))
+            drop(r, &r->values[op->inputs[i]].output);
 }
 
 /* A value with two readers gets the sum of their gradients. */
@@ -110,8 +122,11 @@ static void step_backward(runner *r, size_t index) {
     sb_span learned[SB_LEARNED_COUNT];
     sb_pass pass = begin_pass(r, index, 2);
     pass.dy = at(r, r->values[index].gradient);
-    for (size_t i = 0; i < traits.gradient_count; i++)
-        pass.dx[i] = at(r, gradients[i] = take(r, count_of(r, op->inputs[i])));
+    for (size_t i = 0; i < traits.gradient_count; i++) {
+        gradients[i] = i == 0 && traits.works_in_place ? hand_over(&r->values[index].gradient)
+                                                       : take(r, count_of(r, op->inputs[i]));
+        pass.dx[i] = at(r, gradients[i]);
+    }
     for (size_t slot = 0; slot < SB_LEARNED_COUNT; slot++)
         pass.learned[slot] = at(r, learned[slot] = take(r, op->parameter_sizes[slot]));
     if (is_live(r))
@@ -182,7 +197,7 @@ static void choose_cuts(runner *r) {
         total += r->values[i].is_read_back ? (double)count_of(r, i) : 0;
         count += r->values[i].is_read_back;
     }
-    if (!r->graph->signal || total * sizeof(float) <= MOST_UNCUT_BYTES)
+    if (!r->graph->signal || total * sizeof(float) <= r->graph->most_kept_bytes)
         return;
     double stretch = 0;
     for (size_t i = 0, reach = 0; i + 1 < op_count; i++) {
