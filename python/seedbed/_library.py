@@ -42,6 +42,11 @@ class Error(ValueError):
         self.pointer = pointer
 
 
+def listed(names: Sequence[str], most: int = 20) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
+
+
 class _Failure(ctypes.Structure):
     _fields_ = (("status", c_int), ("message", c_char * 1024), ("pointer", c_char * 256))
 

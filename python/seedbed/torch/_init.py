@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import torch
 
-from .._library import Error
+from .._library import Error, listed
 from .._plan import Plan, as_plan
 from .._source import Source
 from ._fill import PLAIN, copy, fill, staged
 from ._match import Match, match
 from ._shards import is_distributed
-from ._slots import Complaints, Model, Names, Patterns, Slot, listed, slots_of
+from ._slots import Complaints, Model, Names, Patterns, Slot, slots_of
 
 Device = torch.device | str | int
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._library import Error
+from .._library import Error, listed
 
 Model = torch.nn.Module | Mapping[str, torch.Tensor]
 Names = Mapping[str, str] | Callable[[str], str]
@@ -88,11 +88,6 @@ def matching(patterns: Patterns, names: Sequence[str], argument: str) -> set[str
             raise Error(f"{argument}: {pattern!r} matches none of the model's tensors")
         selected.update(found)
     return selected
-
-
-def listed(names: Sequence[str], most: int = 20) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + more
 
 
 class Complaints:

@@ -1,0 +1,130 @@
+"""A plan's weights as a tree of JAX arrays, with each device's box made alone."""
+
+import math
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Sharding
+from jax.typing import DTypeLike
+from numpy.typing import NDArray
+
+from ._library import Box, Error, listed
+from ._plan import Plan, Tensor, as_plan, numpy_dtype
+from ._source import Source
+
+__all__ = ["init"]
+
+_ALIGNMENT = 64  # at which XLA takes a CPU buffer without copying it
+
+
+def _aligned(shape: list[int], dtype: np.dtype[Any]) -> NDArray[Any]:
+    size = math.prod(shape) * dtype.itemsize
+    room = np.empty(size + _ALIGNMENT, np.uint8)
+    return room[-room.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
+
+
+def _nested(leaves: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Dicts of dicts, cut at the dots of the names, as Flax has its parameters."""
+    tree: dict[str, Any] = {}
+    for name, leaf in leaves:
+        *folders, last = name.split(".")
+        place = tree
+        for folder in folders:
+            if not isinstance(place := place.setdefault(folder, {}), dict):
+                break
+        if not isinstance(place, dict) or last in place:
+            raise Error(f"{name!r} does not nest beside the others; give shardings as a flat dict")
+        place[last] = leaf
+    return tree
+
+
+def _spellings(path: tuple[Any, ...]) -> list[str]:
+    """What a plan may call a place in a tree. Flax adds a collection first, and a box last."""
+    words = [jax.tree_util.keystr((key,), simple=True) for key in path]
+    if path and isinstance(path[-1], jax.tree_util.GetAttrKey) and words[-1] == "value":
+        words.pop()
+    return [".".join(words), ".".join(words[1:])] if words[1:] else [".".join(words)]
+
+
+class _Maker:
+    def __init__(self, plan: Plan, seed: int | None, dtype: DTypeLike | None) -> None:
+        self.plan, self.seed, self.dtype = plan, plan._seed(seed), dtype
+        self.made: set[str] = set()
+
+    def array(self, tensor: Tensor, sharding: Sharding | None, dtype: Any = None) -> jax.Array:
+        if dtype is None:
+            is_default = tensor.dtype == self.plan.dtype and self.dtype is not None
+            dtype = self.dtype if is_default else tensor.dtype
+        dtype = jax.dtypes.canonicalize_dtype(numpy_dtype(dtype))
+
+        @cache  # replicas ask for the same box
+        def values(box: Box) -> NDArray[Any]:
+            out = _aligned([stop - start for start, stop in box], dtype)
+            shard = (tensor.number, box, dtype.name, out.ctypes.data, out.nbytes)
+            self.plan._fill([shard], self.seed, None)
+            return out
+
+        def of_device(index: tuple[slice, ...] | None) -> NDArray[Any]:
+            cuts = index or [slice(None)] * len(tensor.shape)
+            return values(tuple(c.indices(n)[:2] for c, n in zip(cuts, tensor.shape, strict=True)))
+
+        self.made.add(tensor.name)
+        if sharding is None:
+            return jax.device_put(of_device(None))  # type: ignore[no-any-return]
+        try:
+            sharding.shard_shape(tensor.shape)
+        except (ValueError, IndexError) as refusal:
+            raise Error(f"cannot shard {tensor.name!r}: {refusal}") from None
+        return jax.make_array_from_callback(tensor.shape, sharding, of_device)
+
+    def subtree(self, path: tuple[Any, ...], leaf: Any) -> Any:
+        """What goes in place of a leaf: one array, or all those under a module's name."""
+        is_sharding = leaf is None or isinstance(leaf, Sharding)
+        if not is_sharding and not hasattr(leaf, "shape"):
+            raise TypeError(
+                f"{_spellings(path)[0]!r}: expected a Sharding or a shape, got {leaf!r}"
+            )
+        for name in _spellings(path):
+            if name in self.plan:
+                tensor = self.plan[name]
+                if is_sharding:
+                    return self.array(tensor, leaf)
+                if tuple(leaf.shape) != tensor.shape:
+                    raise Error(
+                        f"{name!r} has the shape {leaf.shape}, and the plan's is {tensor.shape}"
+                    )
+                return self.array(tensor, getattr(leaf, "sharding", None), leaf.dtype)
+        for name in _spellings(path) if is_sharding else ():
+            prefix = f"{name}." if name else ""
+            under = [each for each in self.plan.tensors.values() if each.name.startswith(prefix)]
+            if under or not name:
+                return _nested((t.name.removeprefix(prefix), self.array(t, leaf)) for t in under)
+        raise Error(f"the plan has no tensor {_spellings(path)[0]!r}", "not_found")
+
+
+def init(
+    plan: Plan | Source,
+    seed: int | None = None,
+    shardings: Any = None,
+    *,
+    dtype: DTypeLike | None = None,
+    partial: bool = False,
+) -> Any:
+    """The plan's tensors as JAX arrays. A process makes only its own devices' boxes.
+
+    Args:
+        seed: by default the plan's.
+        shardings: None or one Sharding gives dicts nested at the dots of the names. A tree gives a
+            tree of its own structure. Each leaf stands for a tensor or a module, and is None, a
+            Sharding, or a ShapeDtypeStruct, whose dtype and sharding are taken.
+        dtype: in place of the plan's.
+        partial: lets the tree leave tensors out.
+    """
+    maker = _Maker(as_plan(plan), seed, dtype)
+    tree = jax.tree_util.tree_map_with_path(maker.subtree, shardings, is_leaf=lambda it: it is None)
+    if not partial and (missing := [name for name in maker.plan if name not in maker.made]):
+        raise Error(f"shardings has no place for {listed(missing)}; add them, or pass partial=True")
+    return tree
