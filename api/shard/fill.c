@@ -7,9 +7,10 @@
 #include "shard.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
-/* A huge page of bf16, so that threads seldom wait for each other's page faults. */
-enum { TASK_ELEMENTS = 1 << 20 };
+/* A task is a huge page of bf16, so that threads seldom wait for each other's page faults. */
+enum { HUGE_PAGE = 2 << 20, TASK_ELEMENTS = HUGE_PAGE / 2 };
 
 typedef struct filling {
     const sb_shard_job *jobs;
@@ -47,6 +48,15 @@ static bool fill_task(void *context, uint64_t task) {
     return true;
 }
 
+/* Faulting fresh memory in by small pages takes five times as long as filling it. Every byte is
+   about to be written, so huge pages waste nothing. */
+static void ask_for_huge_pages(const sb_shard_job *shard) {
+    size_t size = shard->element_count * sb_dtypes[shard->job.dtype].size;
+    size_t before = -(uintptr_t)shard->out % HUGE_PAGE;
+    if (size >= before + HUGE_PAGE)
+        madvise(shard->out + before, (size - before) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
+
 static sb_status fill(sb_shard_job *jobs, size_t count, unsigned threads, sb_error *error) {
     filling f = {jobs, calloc(count, sizeof *f.ends), count};
     sb_fill_result result = SB_FILL_NO_MEMORY;
@@ -57,6 +67,7 @@ static sb_status fill(sb_shard_job *jobs, size_t count, unsigned threads, sb_err
         for (size_t i = 0; i < count; i++) {
             f.ends[i] = total += jobs[i].element_count;
             jobs[i].job.slabs = slabs;
+            ask_for_huge_pages(&jobs[i]);
         }
         uint64_t tasks = (total + TASK_ELEMENTS - 1) / TASK_ELEMENTS;
         result = sb_parallel_spawn(tasks, threads, fill_task, &f, &(sb_stop){0});

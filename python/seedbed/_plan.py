@@ -29,7 +29,6 @@ class Tensor(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
     aliases: tuple[str, ...]
-    init: str  # for people
     number: int  # its place in the plan
 
 
@@ -186,13 +185,12 @@ class Plan:
 
     def _describe(self, number: int) -> Tensor:
         info = c.tensor_describe(self._handle, number)
-        aliases = info.aliases[: info.alias_count] if info.alias_count else ()
+        count = info.alias_count
         return Tensor(
             info.name.decode(),
             tuple(info.shape[: info.rank]),
             info.dtype.decode(),
-            tuple(map(bytes.decode, aliases)),
-            info.init.decode(),
+            tuple(map(bytes.decode, info.aliases[:count])) if count else (),
             number,
         )
 

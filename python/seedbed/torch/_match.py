@@ -104,14 +104,15 @@ def match(
                 _check_shape(slot.tensor, tables[name].shape)
                 result.tables.append((slot, tables[name]))
                 continue
-            if id(slot.tensor) in numbers:
-                if numbers[id(slot.tensor)] != planned.number:
+            identity, number = id(slot.tensor), planned.number
+            if identity in numbers:
+                if numbers[identity] != number:
                     raise Error("the model ties it to another tensor, and the plan does not")
                 continue
-            numbers[id(slot.tensor)] = planned.number
+            numbers[identity] = number
             if target := _target(slot.tensor, planned):
                 result.targets.append(target)
-            first, first_name = firsts.setdefault(planned.number, (slot, name))
+            first, first_name = firsts.setdefault(number, (slot, name))
             if first is not slot:
                 if first_name == name:
                     raise Error(f"it would get the same weights as {first.name!r}")
