@@ -7,6 +7,8 @@
 #define LEAST_SIGNAL 1e-3
 #define MOST_STD 100.0
 #define MOST_GRADIENT_RATIO 1e3
+#define MOST_GRADIENT_RATIO_AT_DEPTH 1e6
+#define MOST_GRADIENT_GAIN 1.1
 #define LEAST_GRADIENT_THROUGH_TIME 1e-6
 #define LEAST_RECURRENT_GAIN 0.8
 
@@ -27,18 +29,17 @@ static double signal_of(const sb_layer_row *layer) {
 static const drift GROWTH = {std_of, 1, "std"};
 static const drift DECAY = {signal_of, -1, "signal"};
 
-/* Gains are taken from one stage to the next, so that each has an activation's share in it. */
-static size_t stage_at_or_before(const sb_judge *judge, size_t row) {
-    for (; row != SB_NO_ROW; row = judge->layers[row].source) {
-        const sb_layer_row *layer = &judge->layers[row];
-        if (layer->parameter_count || sb_layer_normalises(layer) || sb_layer_is(layer, "residual"))
-            break;
-    }
-    return row;
+static bool is_stage(const sb_layer_row *layer) {
+    return sb_layer_parameter(layer, "weight") || sb_layer_normalises(layer) ||
+           sb_layer_is(layer, "residual");
 }
 
+/* Gains are taken from one stage to the next, so that each has an activation's share in it. */
 static size_t stage_before(const sb_judge *judge, size_t row) {
-    return stage_at_or_before(judge, judge->layers[row].source);
+    do
+        row = judge->layers[row].source;
+    while (row != SB_NO_ROW && !is_stage(&judge->layers[row]));
+    return row;
 }
 
 /* For SB_NO_ROW it is the batch's, or 1 for tokens. */
@@ -68,7 +69,7 @@ static bool is_fresh_start(const sb_judge *judge, const drift *way, size_t row) 
 static size_t find_origin(const sb_judge *judge, const drift *way, size_t end) {
     size_t origin = SB_NO_ROW;
     double hardest = 0;
-    size_t row = stage_at_or_before(judge, end);
+    size_t row = end;
     for (; !is_fresh_start(judge, way, row); row = stage_before(judge, row)) {
         if (push_of(judge, way, row) > hardest) {
             hardest = push_of(judge, way, row);
@@ -86,8 +87,10 @@ static size_t find_origin(const sb_judge *judge, const drift *way, size_t end) {
     return origin;
 }
 
-/* Whether the path from `origin` to `end`, or what `origin` takes, already has a finding. */
+/* Whether a row from the stage of `origin` to `end` already has a finding. */
 static bool is_blamed(const sb_judge *judge, size_t origin, size_t end) {
+    if (origin != SB_NO_ROW && !is_stage(&judge->layers[origin]))
+        origin = stage_before(judge, origin);
     size_t stop = origin == SB_NO_ROW ? origin : stage_before(judge, origin);
     for (size_t row = end; row != stop; row = judge->layers[row].source)
         if (judge->standings[row].is_blamed)
@@ -231,6 +234,16 @@ static double gradient_norm_of(const sb_layer_row *layer) {
     return weight && weight->gradient_norm > 0 ? weight->gradient_norm : NAN;
 }
 
+/* With batch norm, gradients grow a little at each layer of a sound network too. In ResNet-152
+   that comes to some thousands. */
+static double most_ratio_between(const sb_judge *judge, size_t first, size_t last) {
+    double ratio = 1;
+    for (size_t row = first; row < last; row++)
+        ratio *= sb_layer_parameter(&judge->layers[row], "weight") ? MOST_GRADIENT_GAIN : 1;
+    return fmin(fmax(ratio, MOST_GRADIENT_RATIO), MOST_GRADIENT_RATIO_AT_DEPTH);
+}
+
+/* A branch may start with as small a gradient as it likes. */
 size_t sb_check_unbalanced(sb_judge *judge, sb_text *cause, sb_text *change) {
     size_t least = SB_NO_ROW;
     size_t most = SB_NO_ROW;
@@ -243,7 +256,10 @@ size_t sb_check_unbalanced(sb_judge *judge, sb_text *cause, sb_text *change) {
         if (norm > high)
             high = norm, most = row;
     }
-    if (judge->has_bad_signal || !(high > MOST_GRADIENT_RATIO * low))
+    if (judge->has_bad_signal || least == SB_NO_ROW || most == SB_NO_ROW)
+        return SB_NO_ROW;
+    size_t first = least < most ? least : most;
+    if (high <= low * most_ratio_between(judge, first, least < most ? most : least))
         return SB_NO_ROW;
     sb_text_format(cause, "the gradient norm is %.3g at %s", high,
                    SB_SHOW(judge->layers[most].name));
@@ -251,5 +267,5 @@ size_t sb_check_unbalanced(sb_judge *judge, sb_text *cause, sb_text *change) {
                    SB_SHOW(judge->layers[least].name));
     sb_text_add(change, "calibrate; if each std is near 1 already, the depth itself makes the "
                         "gradient grow, so use residual blocks whose branches start at zero");
-    return least < most ? least : most;
+    return first;
 }

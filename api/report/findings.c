@@ -75,7 +75,10 @@ void sb_advise_weights(sb_text *change, const sb_judge *judge, size_t row) {
         sb_text_add(change, "calibrate, or put a norm after it");
 }
 
+/* Models have other ways to start a branch at zero too, such as a gain beside the weight. */
 static bool is_all_zero(const sb_layer_row *layer) {
+    if (layer->ends_branch && layer->activation.mean == 0 && layer->activation.std == 0)
+        return true;
     const sb_parameter_row *weight = sb_layer_parameter(layer, "weight");
     const sb_parameter_row *factor = weight ? weight : sb_layer_parameter(layer, "scale");
     return factor && sb_parameter_is_zero(factor);

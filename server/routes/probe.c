@@ -1,11 +1,113 @@
+/* The routes that run a batch through a layout's layers. */
 #include "handlers.h"
+#include "seedbed_probe.h"
+
+#include <pthread.h>
+#include <string.h>
+#include <time.h>
+
+/* Each may take as much memory as a probe's limit. With two, a long one does not stop the page. */
+enum { MOST_AT_ONCE = 2, PATIENCE_NANOSECONDS = 100000000, SECOND_NANOSECONDS = 1000000000 };
+
+/* Memory is the process's, so the count is too. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t turn_ended = PTHREAD_COND_INITIALIZER;
+static unsigned running;
+
+static void wait_a_little(void) {
+    struct timespec until;
+    clock_gettime(CLOCK_MONOTONIC, &until);
+    until.tv_nsec += PATIENCE_NANOSECONDS;
+    until.tv_sec += until.tv_nsec / SECOND_NANOSECONDS;
+    until.tv_nsec %= SECOND_NANOSECONDS;
+    pthread_cond_clockwait(&turn_ended, &lock, CLOCK_MONOTONIC, &until);
+}
+
+static sb_status begin_turn(const sb_cancel *client_gone, sb_error *error) {
+    pthread_mutex_lock(&lock);
+    while (running == MOST_AT_ONCE && !client_gone->is_requested(client_gone->context))
+        wait_a_little();
+    bool has_turn = running < MOST_AT_ONCE;
+    running += has_turn;
+    pthread_mutex_unlock(&lock);
+    return has_turn ? SB_OK : SB_FAIL(error, SB_CANCELLED, NULL, "the client has gone");
+}
+
+static void end_turn(void) {
+    pthread_mutex_lock(&lock);
+    running--;
+    pthread_mutex_unlock(&lock);
+    pthread_cond_signal(&turn_ended);
+}
+
+/* A .npy file may follow the layout. JSON cannot hold its magic and then its version, which is a
+   control character. */
+static size_t layout_length(const sb_text *body) {
+    static const char MAGIC[] = "\x93NUMPY";
+    for (size_t from = 0; from < body->length;) {
+        const char *found = memmem(body->data + from, body->length - from, MAGIC, strlen(MAGIC));
+        if (!found)
+            break;
+        if ((unsigned char)found[strlen(MAGIC)] < '\t')
+            return (size_t)(found - body->data);
+        from = (size_t)(found - body->data) + 1;
+    }
+    return body->length;
+}
+
+static sb_status read_options(sb_probe_options *out, sb_call *call, sb_error *error) {
+    const char *batch_size = call->parameters[SB_BATCH_SIZE];
+    if (batch_size && (!sb_text_to_integer(&out->batch_size, batch_size) || out->batch_size == 0))
+        return SB_FAIL(error, SB_INVALID_ARGUMENT, SB_FIELD(NULL, "batch_size"),
+                       "expected a positive integer, got \"%s\"", SB_SHOW(batch_size));
+    if (call->parameters[SB_SEED]) {
+        SB_TRY(sb_seed_parse(&call->seed, call->parameters[SB_SEED], error));
+        out->seed = &call->seed;
+    }
+    out->mode = call->parameters[SB_MODE];
+    out->threads = sb_pool_thread_count(call->service->pool);
+    out->cancel = &call->request->client_gone;
+    return SB_OK;
+}
+
+typedef sb_status work_fn(char **out, const char *layout, size_t length,
+                          const sb_probe_options *options, sb_error *error);
+
+static sb_status answer(sb_response *response, sb_call *call, work_fn *work, sb_error *error) {
+    const sb_text *body = &call->request->body;
+    if (body->failed)
+        return SB_FAIL_MEMORY(error);
+    sb_probe_options options = SB_PROBE_OPTIONS;
+    SB_TRY(read_options(&options, call, error));
+    size_t length = layout_length(body);
+    options.batch_length = body->length - length;
+    options.batch = options.batch_length ? body->data + length : NULL;
+
+    char *json;
+    SB_TRY(begin_turn(options.cancel, error));
+    sb_status status = work(&json, body->data, length, &options, error);
+    end_turn();
+    if (status == SB_INVALID_JSON)
+        sb_error_add(error, " (the body is the layout itself, and then any .npy batch)");
+    SB_TRY(status);
+    response->text = (sb_text){.data = json, .length = strlen(json)};
+    sb_response_json(response, 200);
+    return SB_OK;
+}
+
+static sb_status probe_to_json(char **out, const char *layout, size_t length,
+                               const sb_probe_options *options, sb_error *error) {
+    sb_report *report;
+    SB_TRY(sb_probe(&report, layout, length, options, error));
+    sb_status status = sb_report_json(out, report, error);
+    sb_report_free(report);
+    return status;
+}
 
 sb_status sb_post_probe(sb_response *response, sb_call *call, sb_error *error) {
-    (void)response, (void)call;
-    return SB_FAIL(error, SB_NOT_FOUND, NULL, "this route is not built yet");
+    return answer(response, call, probe_to_json, error);
 }
 
 sb_status sb_post_calibrate(sb_response *response, sb_call *call, sb_error *error) {
-    (void)response, (void)call;
-    return SB_FAIL(error, SB_NOT_FOUND, NULL, "this route is not built yet");
+    return answer(response, call, sb_calibrate, error);
 }

@@ -1,0 +1,151 @@
+"""Probing and calibrating a layout, as seedbed_probe.h declares it."""
+
+import ctypes
+import io
+import json
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from ctypes import POINTER, c_bool, c_char_p, c_size_t, c_uint, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _library as c
+from ._plan import _whole_number, checked_seed, checked_threads
+from ._source import Source, layout_text
+
+Batch = ArrayLike | os.PathLike[str]
+
+
+_IsRequested = ctypes.CFUNCTYPE(c_bool, c_void_p)
+
+
+class _Cancel(ctypes.Structure):
+    _fields_ = (("is_requested", _IsRequested), ("context", c_void_p))
+
+
+class _Options(ctypes.Structure):
+    _fields_ = (
+        ("version", c_uint),
+        ("seed", POINTER(c_uint64)),
+        ("mode", c_char_p),
+        ("batch_size", c_uint64),
+        ("batch", c_char_p),
+        ("batch_length", c_size_t),
+        ("threads", c_uint),
+        ("cancel", POINTER(_Cancel)),
+    )
+
+
+def _interruptible(name: str) -> Callable[[Any, bytes, _Options], None]:
+    """Python sees Ctrl-C only between calls, and a probe may take minutes. So it gets a thread."""
+    function = c.fallible(name, c_void_p, c_char_p, c_size_t, POINTER(_Options))
+
+    def call(out: Any, layout: bytes, options: _Options) -> None:
+        given_up = threading.Event()
+        options.cancel = ctypes.pointer(_Cancel(_IsRequested(lambda _: given_up.is_set())))
+        with ThreadPoolExecutor(1) as worker:
+            try:
+                worker.submit(function, out, layout, len(layout), options).result()
+            finally:
+                given_up.set()
+
+    return call
+
+
+_probe = _interruptible("sb_probe")
+_calibrate = _interruptible("sb_calibrate")
+_report_parse = c.fallible("sb_report_parse", c_void_p, c_char_p, c_size_t)
+_report_json = c.fallible("sb_report_json", c_void_p, c_void_p)
+_report_free = c.plain("sb_report_free", None, c_void_p)
+
+
+class Report(dict[str, Any]):
+    """The JSON that `seedbed probe --json` prints. As a string it is the findings."""
+
+    @property
+    def layers(self) -> list[dict[str, Any]]:
+        return list(self["layers"])
+
+    @property
+    def findings(self) -> list[dict[str, Any]]:
+        return list(self["findings"])
+
+    def __str__(self) -> str:
+        form = "{code} at {layer!r}\n  cause:  {cause}\n  change: {change}"
+        return "\n".join(map(form.format_map, self.findings)) or "No findings."
+
+
+def _report_from(make: Callable[..., None], *arguments: Any) -> Report:
+    report, text = c_void_p(), c_void_p()
+    try:
+        make(ctypes.byref(report), *arguments)
+        _report_json(ctypes.byref(text), report)
+    finally:
+        _report_free(report)
+    return Report(json.loads(c.take_text(text)))
+
+
+def judge(measured: dict[str, Any]) -> Report:
+    """The report, with findings, on rows that were measured elsewhere."""
+    text = json.dumps(measured, allow_nan=False).encode()
+    return _report_from(_report_parse, text, len(text))
+
+
+def _npy_bytes(batch: Batch) -> bytes:
+    if isinstance(batch, str | os.PathLike):
+        return Path(batch).expanduser().read_bytes()
+    file = io.BytesIO()
+    np.save(file, np.asarray(batch), allow_pickle=False)
+    return file.getvalue()
+
+
+def _options(
+    batch: Batch | None, seed: int | None, mode: str, batch_size: int | None, threads: int | None
+) -> _Options:
+    options = _Options(version=1, mode=c.c_string(mode), threads=checked_threads(threads))
+    if seed is not None:
+        options.seed = ctypes.pointer(c_uint64(checked_seed(seed)))
+    if batch_size == 0:
+        raise c.Error("batch_size: expected at least 1 sample")
+    options.batch_size = _whole_number(batch_size or 0, "batch_size", 2**63)
+    if batch is not None:
+        options.batch = npy = _npy_bytes(batch)
+        options.batch_length = len(npy)
+    return options
+
+
+def probe(
+    layout: Source,
+    batch: Batch | None = None,
+    *,
+    seed: int | None = None,
+    mode: str = "train",
+    batch_size: int | None = None,
+    threads: int | None = None,
+) -> Report:
+    """Runs a batch forward and backward through a layout, and says whether it will train.
+
+    `batch` is an array or the path of a .npy file. Without it, seeded normal samples are used.
+    """
+    options = _options(batch, seed, mode, batch_size, threads)
+    return _report_from(_probe, layout_text(layout), options)
+
+
+def calibrate(
+    layout: Source,
+    batch: Batch | None = None,
+    *,
+    seed: int | None = None,
+    mode: str = "train",
+    batch_size: int | None = None,
+    threads: int | None = None,
+) -> dict[str, Any]:
+    """The layout with scales written in, which give each layer with weights outputs of std 1."""
+    out, options = c_void_p(), _options(batch, seed, mode, batch_size, threads)
+    _calibrate(ctypes.byref(out), layout_text(layout), options)
+    return dict(json.loads(c.take_text(out)))

@@ -1,0 +1,1 @@
+"""The probe's statistics for any PyTorch model, taken by hooks."""

@@ -1,0 +1,140 @@
+"""The numbers of a row, as docs/probe.md defines them. They are taken in f64, whatever the model's
+dtype, so that the measuring never overflows."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Row = dict[str, Any]
+
+_BINS = 32
+_F16_INFINITE = 65520.0
+_F16_ZERO = 2.0**-25
+_STEEP = 0.99  # where tanh's slope is down to 2%
+_STEEP_GATE = 2 * math.atanh(_STEEP)  # the input at which a sigmoid's is
+_MOST_SINGULAR_SIDE = 4096
+_BLOCK_ELEMENTS = 1 << 22
+
+
+def number(value: Tensor | float) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+def _wide(values: Tensor) -> Tensor:
+    return values.detach().double()
+
+
+def _share(marks: Tensor) -> float:
+    return int(marks.count_nonzero()) / marks.numel()
+
+
+def _mean_and_std(values: Tensor) -> tuple[float | None, float | None]:
+    mean = values.mean()
+    return number(mean), number(torch.linalg.vector_norm(values - mean) / math.sqrt(values.numel()))
+
+
+def std(values: Tensor) -> float | None:
+    return _mean_and_std(_wide(values))[1]
+
+
+def spread(prefix: str, values: Tensor) -> Row:
+    values = _wide(values)
+    mean, deviation = _mean_and_std(values)
+    sizes = values.abs()
+    return {
+        f"{prefix}_mean": mean,
+        f"{prefix}_std": deviation,
+        f"{prefix}_nonfinite": _share(~values.isfinite()) if mean is None else 0,
+        f"{prefix}_f16_overflow": _share(sizes >= _F16_INFINITE),
+        f"{prefix}_f16_flush": _share(sizes <= _F16_ZERO) - (1 - _share(values)),
+    }
+
+
+def _histogram(values: Tensor) -> Row | None:
+    low, high = map(number, torch.aminmax(values))
+    if low is None or high is None:
+        return None
+    counts = [values.numel()] + [0] * (_BINS - 1)
+    if low < high:
+        # CUDA's histc has no deterministic form, which a trainer may insist on.
+        counts = torch.histc(values.cpu(), _BINS, low, high).long().tolist()
+    return {"low": low, "high": high, "counts": counts}
+
+
+def outputs(values: Tensor, batch_axis: int | None) -> Row:
+    values = _wide(values)
+    row = spread("activation", values) | {"histogram": _histogram(values)}
+    if batch_axis is not None and values.ndim and values.shape[batch_axis] > 1:
+        row["signal_std"] = std(values - values.mean(batch_axis, keepdim=True))
+    return row
+
+
+def stuck(kind: str, values: Tensor, unit_axis: int) -> Row:
+    """The dead or saturated share of an activation's output."""
+    values = values.detach()
+    if kind == "relu" and values.ndim > 1:
+        is_on = (values != 0).movedim(unit_axis, 0).flatten(1).any(1)
+        return {"dead": _share(~is_on)}
+    if kind == "tanh":
+        return {"saturated": _share(_wide(values).abs() > _STEEP)}
+    if kind == "sigmoid":
+        return {"saturated": _share((2 * _wide(values) - 1).abs() > _STEEP)}
+    return {}
+
+
+def saturated_choices(chances: Tensor, allowed: Tensor, axis: int) -> float | None:
+    """Of softmax. Where a mask leaves one choice, as for a causal model's first token, there is
+    nothing to saturate."""
+    has_choice = allowed.sum(axis) > 1
+    is_sure = _wide(chances.amax(axis)) > _STEEP
+    return _share(is_sure[has_choice]) if has_choice.any() else None
+
+
+def saturated_gates(inputs: Tensor, weight: Tensor) -> float:
+    """Biases are left out, since some schemes hold gates open with them on purpose."""
+    return _share((_wide(inputs) @ _wide(weight).T).abs() > _STEEP_GATE)
+
+
+def by_step(values: Tensor, time_axis: int) -> list[float | None]:
+    steps = _wide(values).movedim(time_axis, 0).flatten(1)
+    return [number(each) for each in steps.std(1, correction=0).tolist()]
+
+
+def norm(values: Tensor) -> float | None:
+    values = values.coalesce().values() if values.is_sparse else values
+    return number(torch.linalg.vector_norm(values.detach(), dtype=torch.float64))
+
+
+def moments(values: Tensor) -> Row:
+    low, high = torch.aminmax(values.detach())
+    if low == high:  # a sum's rounding would give a constant some std
+        return {"mean": number(low), "std": 0}
+    return dict(zip(("mean", "std"), _mean_and_std(_wide(values)), strict=True))
+
+
+def equal_units(matrix: Tensor, groups: int) -> float:
+    # Adding 0 makes the two zeros one.
+    rows = (matrix.detach().cpu() + 0).contiguous().view(torch.uint8).numpy()
+    equal = 0
+    for group in np.split(rows.view(f"V{rows.shape[1]}").ravel(), groups):
+        counts = np.unique(group, return_counts=True)[1]
+        equal += int(counts[counts > 1].sum())
+    return equal / len(rows)
+
+
+def singular_values(matrix: Tensor) -> Row:
+    """From the smaller Gram matrix, which is several times faster than an SVD."""
+    tall = matrix.detach() if matrix.shape[0] > matrix.shape[1] else matrix.detach().T
+    side = tall.shape[1]
+    if side > _MOST_SINGULAR_SIDE:
+        return {}
+    gram = tall.new_zeros((side, side), dtype=torch.float64)
+    for block in map(_wide, torch.split(tall, _BLOCK_ELEMENTS // side)):
+        gram.addmm_(block.T, block)
+    if not gram.isfinite().all():
+        return {}
+    roots = torch.linalg.eigvalsh(gram).clamp(min=0).sqrt()
+    return {"singular_min": float(roots[0]), "singular_max": float(roots[-1])}
