@@ -8,6 +8,7 @@ from harness import ROOT, SEEDBED, TIMEOUT_SECONDS
 # Set before any test module is imported, since the libraries read their variables only then.
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["KERAS_BACKEND"] = "jax"  # on PyTorch, its truncated normal can leave its bounds
 os.environ["no_proxy"] = "*"
 os.environ["SEEDBED_LIBRARY"] = str(SEEDBED.with_name("libseedbed.so"))

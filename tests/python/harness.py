@@ -128,6 +128,12 @@ def shell(script, **options):
     return run("bash", "-euo", "pipefail", "-c", script, **options)
 
 
+def post_plan(daemon, text):
+    """Has the daemon keep a plan, and gives its URL."""
+    answer = run("curl", "-fs", "--data-binary", "@-", f"{daemon}/v1/plans", stdin=text.encode())
+    return f"{daemon}/v1/plans/{json.loads(answer)['id']}"
+
+
 def plan_text_of(layout):
     return run(SEEDBED, "plan", "-", "--json", stdin=json.dumps(layout).encode()).decode()
 
