@@ -5,5 +5,6 @@
 
 from ._library import Error
 from ._plan import Plan, Tensor
+from ._probe import Report, calibrate, probe
 
-__all__ = ["Error", "Plan", "Tensor"]
+__all__ = ["Error", "Plan", "Report", "Tensor", "calibrate", "probe"]

@@ -56,9 +56,10 @@ class Model(nn.Module):
 
 
 def fsdp(model, mesh):
-    for block in model.blocks:
-        fully_shard(block, mesh=mesh)
-    return fully_shard(model, mesh=mesh)
+    for module in (*model.blocks, model):
+        # On gloo, PyTorch 2.8 sums where it is asked to average.
+        fully_shard(module, mesh=mesh).set_force_sum_reduction_for_comms(True)
+    return model
 
 
 def tensor_parallel(model, mesh):

@@ -1,6 +1,18 @@
-"""Fills PyTorch models in place, and reads plans off their own init code."""
+"""Fills PyTorch models in place, reads plans off their own init code, and probes them."""
 
+from ._calibrate import Calibration, calibrate
 from ._init import Selection, init_, verify
+from ._probe import probe
 from ._trace import TraceWarning, build, trace
 
-__all__ = ["Selection", "TraceWarning", "build", "init_", "trace", "verify"]
+__all__ = [
+    "Calibration",
+    "Selection",
+    "TraceWarning",
+    "build",
+    "calibrate",
+    "init_",
+    "probe",
+    "trace",
+    "verify",
+]
