@@ -76,10 +76,13 @@ static sb_status load(sb_checkpoint *checkpoint, const char *path, sb_error *err
     struct stat status;
     const char *name = NULL;
     if (path && stat(path, &status) == 0 && S_ISDIR(status.st_mode)) {
+        checkpoint->folder = sb_arena_string(&checkpoint->arena, path);
+        if (!checkpoint->folder)
+            return SB_FAIL_MEMORY(error);
         SB_TRY(sb_folder_choose(&path, path, &checkpoint->arena, error));
         name = strrchr(path, '/') + 1;
     }
-    if (path && fnmatch("*.index.json", path, 0) == 0)
+    if (path && fnmatch("*index.json", path, 0) == 0)
         return sb_checkpoint_load_index(checkpoint, path, error);
     checkpoint->files = sb_arena_array(&checkpoint->arena, 1, sizeof *checkpoint->files);
     if (!checkpoint->files)

@@ -12,10 +12,15 @@ struct sb_checkpoint {
     const sb_stored **tensors;  /* file by file */
     const sb_stored ***by_name; /* places in `tensors` */
     size_t tensor_count;
-    sb_json index; /* absent if there is none; then so are the next two */
-    const char *folder;
+    const char *folder; /* NULL if just one file was named */
+    sb_json index;      /* absent if there is none */
     struct stat index_status;
 };
+
+/* A member that SB_JSON_EACH found in an object, with its key in its path, for messages. */
+static inline sb_json sb_json_named(const sb_json *member) {
+    return (sb_json){member->item, {member->path.parent, sb_json_key(member), 0}};
+}
 
 /* The tensor's index, or SB_NO_TENSOR. */
 size_t sb_checkpoint_find(const sb_checkpoint *checkpoint, const char *name);
@@ -36,7 +41,7 @@ sb_status sb_folder_choose(const char **out, const char *folder, sb_arena *arena
 /* "folder/name", or NULL when memory runs out. */
 const char *sb_folder_join(const char *folder, const char *name, sb_arena *arena);
 
-/* Fails if an index's folder has weights of a model's names that the index does not list. */
+/* Fails if its folder has other files with the names of a model's weights. */
 sb_status sb_folder_check_strays(const sb_checkpoint *checkpoint, sb_error *error);
 
 #endif

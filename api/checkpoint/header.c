@@ -1,8 +1,7 @@
 /* The one reader of safetensors headers. */
+#include "checkpoint.h"
 #include "dtype_names.h"
-#include "key.h"
 #include "safetensors.h"
-#include "stored.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

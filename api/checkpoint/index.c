@@ -1,6 +1,5 @@
 /* Reading a model.safetensors.index.json, and the files that it lists. */
 #include "checkpoint.h"
-#include "key.h"
 
 #include <fcntl.h>
 #include <libgen.h>
@@ -59,7 +58,7 @@ static sb_status list_files(const char ***out, size_t *count, const sb_json *map
 static sb_status check_places(const sb_checkpoint *checkpoint, const sb_json *map,
                               sb_error *error) {
     SB_JSON_EACH (each, map) {
-        const char *name = sb_json_named(&each).path.key;
+        const char *name = sb_json_key(&each);
         const char *file;
         SB_TRY(sb_json_string(&file, &each, error));
         size_t found = sb_checkpoint_find(checkpoint, name);

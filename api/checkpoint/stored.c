@@ -8,20 +8,6 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-sb_status sb_blame(sb_status status, const char *what, sb_error *error) {
-    if (status != SB_OK && what && error) {
-        sb_error cause = *error;
-        sb_error_set(error, status, NULL, "%s: %s", SB_SHOW(what), cause.message);
-    }
-    return status;
-}
-
-sb_status sb_blame_content(sb_status status, const char *what, sb_error *error) {
-    if (status == SB_OK || status == SB_NO_MEMORY)
-        return status;
-    return sb_blame(status == SB_MISMATCH ? status : SB_INVALID_FILE, what, error);
-}
-
 sb_status sb_stored_file_read_some(void *out, size_t *length, const sb_stored_file *file,
                                    uint64_t byte_offset, sb_error *error) {
     for (size_t done = 0; done < *length;) {

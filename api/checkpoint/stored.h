@@ -62,9 +62,19 @@ sb_status sb_stored_view_read(void *out, const sb_stored_view *view, uint64_t by
 bool sb_stored_has_shape(const sb_stored *stored, const uint64_t *shape, size_t rank);
 
 /* Starts a message with `what` it is about, unless that is NULL. Returns `status`. */
-sb_status sb_blame(sb_status status, const char *what, sb_error *error);
+static inline sb_status sb_blame(sb_status status, const char *what, sb_error *error) {
+    if (status != SB_OK && what && error) {
+        sb_error cause = *error;
+        sb_error_set(error, status, NULL, "%s: %s", SB_SHOW(what), cause.message);
+    }
+    return status;
+}
 
 /* The same for what JSON's reader refused, which is then the fault of a file, not of a layout. */
-sb_status sb_blame_content(sb_status status, const char *what, sb_error *error);
+static inline sb_status sb_blame_content(sb_status status, const char *what, sb_error *error) {
+    if (status == SB_OK || status == SB_NO_MEMORY)
+        return status;
+    return sb_blame(status == SB_MISMATCH ? status : SB_INVALID_FILE, what, error);
+}
 
 #endif

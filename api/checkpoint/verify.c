@@ -2,7 +2,6 @@
    start to end, so it may be a pipe. */
 #include "checkpoint.h"
 #include "chunks.h"
-#include "key.h"
 #include "numerics.h"
 #include "safetensors.h"
 
@@ -150,22 +149,26 @@ static sb_status check_belongs(const verification *v, const expectation *expecte
     return SB_OK;
 }
 
+static sb_status check(sb_verdict *verdict, verification *v, const expectation *expected,
+                       sb_error *error) {
+    const char *name = v->stored->name;
+    sb_status status = prepare(v, error);
+    if (status == SB_INVALID_FILE && expected)
+        status = SB_MISMATCH; /* the index vouched for it */
+    if (status == SB_OK && expected)
+        status = check_belongs(v, expected, error);
+    SB_TRY(sb_blame(status, name, error));
+    SB_TRY(sb_scan_run(&(sb_scan){v->views, v->stored->tensor_count, examine, collect, v},
+                       v->options, error));
+    return sb_blame(conclude(verdict, v, error), name, error);
+}
+
 /* `expected` is NULL for a file on its own. */
 static sb_status verify_file(sb_verdict *verdict, const sb_stored_file *stored,
                              const expectation *expected, const sb_scan_options *options,
                              sb_error *error) {
     verification v = {.stored = stored, .options = options};
-    sb_status status = prepare(&v, error);
-    if (status == SB_INVALID_FILE && expected)
-        status = SB_MISMATCH; /* the index vouched for it */
-    if (status == SB_OK && expected)
-        status = check_belongs(&v, expected, error);
-    status = sb_blame(status, stored->name, error);
-    if (status == SB_OK)
-        status = sb_scan_run(&(sb_scan){v.views, v.file->section_count, examine, collect, &v},
-                             options, error);
-    if (status == SB_OK)
-        status = sb_blame(conclude(verdict, &v, error), stored->name, error);
+    sb_status status = check(verdict, &v, expected, error);
     free(v.digests);
     free(v.views);
     sb_file_free(v.file);
@@ -201,10 +204,9 @@ static sb_status verify_all(sb_verdict *verdict, const sb_checkpoint *checkpoint
             error, SB_INVALID_FILE, NULL,
             "the index has no seed and ids; only files that seedbed made can be verified");
     SB_TRY(sb_blame_content(check_totals(checkpoint, &ids, error), "damaged index", error));
-    SB_TRY(sb_folder_check_strays(checkpoint, error));
     SB_JSON_EACH (each, &ids) {
         const sb_stored_file *file = &checkpoint->files[each.path.index];
-        if (strcmp(file->name, sb_json_named(&each).path.key) != 0 ||
+        if (strcmp(file->name, sb_json_key(&each)) != 0 ||
             sb_json_string(&expected.id, &each, NULL) != SB_OK)
             return SB_FAIL(error, SB_MISMATCH, NULL, "damaged index: its ids are not of its files");
         SB_TRY(verify_file(verdict, file, &expected, options, error));
@@ -217,6 +219,8 @@ sb_status sb_verify(sb_verdict *out, const sb_checkpoint *checkpoint,
     const sb_kernel *kernel;
     SB_TRY(sb_kernel_choose(&kernel, error)); /* its failure is not the file's fault */
     *out = (sb_verdict){0};
+    if (checkpoint->folder)
+        SB_TRY(sb_folder_check_strays(checkpoint, error));
     sb_numerics saved = sb_numerics_enter();
     sb_status status = checkpoint->index.item
                            ? verify_all(out, checkpoint, options, error)

@@ -108,8 +108,8 @@ sb_split_info sb_split_describe(const sb_split *split, size_t index) {
         return (sb_split_info){.name = SB_INDEX_NAME, .is_index = true};
     sb_split_info info = {.name = SB_WHOLE_NAME, .data_bytes = split->pieces[index].data_bytes};
     if (split->piece_count > 1)
-        snprintf(info.name, sizeof info.name, "model-%05zu-of-%05zu.safetensors", index + 1,
-                 split->piece_count);
+        (void)snprintf(info.name, sizeof info.name, "model-%05zu-of-%05zu.safetensors", index + 1,
+                       split->piece_count);
     return info;
 }
 

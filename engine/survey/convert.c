@@ -13,14 +13,11 @@ static bool widen(float *out, const void *in, sb_dtype from, size_t count) {
     int overflowed = 0;
     if (from == SB_F32) {
         memcpy(out, in, count * sizeof *out);
-    } else if (from == SB_BF16) {
+    } else if (from != SB_F64) {
 #pragma omp simd
         for (size_t i = 0; i < count; i++)
-            out[i] = sb_f32_from_bits((uint32_t)halves[i] << 16);
-    } else if (from == SB_F16) {
-#pragma omp simd
-        for (size_t i = 0; i < count; i++)
-            out[i] = sb_f16_widen(halves[i]);
+            out[i] = from == SB_F16 ? sb_f16_widen(halves[i])
+                                    : sb_f32_from_bits((uint32_t)halves[i] << 16);
     } else {
         for (size_t i = 0; i < count; i++) {
             out[i] = (float)doubles[i];

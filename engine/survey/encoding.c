@@ -2,19 +2,16 @@
 
 #include <math.h>
 
-/* How a small float spends its codes on what is not a finite number. */
-typedef enum specials { NO_SPECIALS, AS_IEEE, NAN_IS_ALL_ONES, NAN_IS_NEGATIVE_ZERO } specials;
-
 static const struct small_float {
     unsigned bits, mantissa_bits;
     int bias;
-    specials specials;
+    bool has_nan; /* in place of a negative zero */
 } EXTRAS[SB_ENCODING_COUNT] = {
-    [SB_F8_E4M3] = {8, 3, 7, NAN_IS_ALL_ONES},
-    [SB_F8_E5M2] = {8, 2, 15, AS_IEEE},
-    [SB_F8_E4M3FNUZ] = {8, 3, 8, NAN_IS_NEGATIVE_ZERO},
-    [SB_F8_E5M2FNUZ] = {8, 2, 16, NAN_IS_NEGATIVE_ZERO},
-    [SB_F4] = {4, 1, 1, NO_SPECIALS},
+    [SB_F8_E4M3FNUZ] = {8, 3, 8, true},
+    [SB_F8_E5M2FNUZ] = {8, 2, 16, true},
+    [SB_F4] = {4, 1, 1, false},
+    [SB_F8_E4M3] = {.bits = 8},
+    [SB_F8_E5M2] = {.bits = 8},
     [SB_F8_E8M0] = {.bits = 8},
     [SB_F6_E2M3] = {.bits = 6},
     [SB_F6_E3M2] = {.bits = 6},
@@ -31,13 +28,10 @@ static double small_float_value(const struct small_float *format, unsigned code)
     unsigned one = 1U << format->mantissa_bits;
     unsigned exponent = code % sign / one;
     unsigned mantissa = code % one;
-    if ((format->specials == NAN_IS_ALL_ONES && code % sign == sign - 1) ||
-        (format->specials == NAN_IS_NEGATIVE_ZERO && code == sign))
+    if (format->has_nan && code == sign)
         return NAN;
     double magnitude = ldexp(exponent ? one + mantissa : 2 * mantissa,
                              (int)exponent - format->bias - (int)format->mantissa_bits);
-    if (format->specials == AS_IEEE && exponent == sign / one - 1)
-        magnitude = mantissa ? NAN : INFINITY;
     return code & sign ? -magnitude : magnitude;
 }
 
@@ -51,7 +45,6 @@ double sb_encoding_value(sb_encoding encoding, uint64_t bits) {
     case SB_I64: return (double)(int64_t)bits;
     case SB_I32: return (int32_t)bits;
     case SB_I16: return (int16_t)bits;
-    case SB_I8: return (int8_t)bits;
     case SB_BOOL: return bits != 0;
     case SB_F8_E8M0: return bits == 255 ? NAN : ldexp(1, (int)bits - 127);
     default:

@@ -23,7 +23,8 @@ enum {
 
 unsigned sb_encoding_bits(sb_encoding encoding);
 
-/* The number that some bits stand for. A 64-bit integer is rounded. Not for SB_C64 or F6. */
+/* The number that some bits stand for. A 64-bit integer is rounded. Not for SB_C64, F6, or
+   the encodings that sb_pass widens. */
 double sb_encoding_value(sb_encoding encoding, uint64_t bits);
 
 static inline float sb_f32_from_bits(uint32_t bits) {

@@ -23,37 +23,79 @@ SB_INLINE void load(floats out[2], sb_dtype dtype, const char *at) {
     }
 }
 
+typedef struct totals {
+    doubles sums[2], squares[2];
+    floats min, max;
+    uints zeros;
+} totals;
+
+SB_INLINE void tally(totals *t, const floats x[2]) {
+    t->min = lesser(t->min, lesser(x[0], x[1]));
+    t->max = greater(t->max, greater(x[0], x[1]));
+    t->zeros -= (uints)((x[0] == 0) + (x[1] == 0));
+}
+
 /* Each square is exact in f64, so the sums lose next to nothing. */
-SB_INLINE sb_sums add_up_floats(sb_dtype dtype, size_t size, const char *at, size_t count) {
-    doubles sums[4] = {0};
-    doubles squares[4] = {0};
-    floats min = INFINITY - (floats){0};
-    floats max = -min;
-    uints zeros = {0};
-    for (const char *end = at + count * size; at < end; at += 2 * LANES * size) {
+SB_INLINE void add_in_f64(totals *t, sb_dtype dtype, const char *at, const char *end, size_t step) {
+    for (; at < end; at += step) {
         floats x[2];
         load(x, dtype, at);
-        min = lesser(min, lesser(x[0], x[1]));
-        max = greater(max, greater(x[0], x[1]));
-        zeros -= (uints)((x[0] == 0) + (x[1] == 0));
-        const doubles wide[4] = {low_half(x[0]), high_half(x[0]), low_half(x[1]), high_half(x[1])};
+        tally(t, x);
         SB_UNROLL
-        for (size_t i = 0; i < 4; i++) {
-            sums[i] += wide[i];
-            squares[i] = add_square(squares[i], wide[i]);
+        for (size_t i = 0; i < 2; i++) {
+            doubles low = low_half(x[i]);
+            doubles high = high_half(x[i]);
+            t->sums[i] += low + high;
+            t->squares[i] += add_square(low * low, high);
         }
     }
-    doubles sum = sums[0] + sums[1] + sums[2] + sums[3];
-    doubles square = squares[0] + squares[1] + squares[2] + squares[3];
-    sb_sums total = {.min = INFINITY, .max = -INFINITY};
-    for (size_t lane = 0; lane < LANES; lane++) {
-        total.sum += lane < LANES / 2 ? sum[lane] : 0;
-        total.squares += lane < LANES / 2 ? square[lane] : 0;
-        total.min = min[lane] < total.min ? min[lane] : total.min;
-        total.max = max[lane] > total.max ? max[lane] : total.max;
-        total.zero_count += zeros[lane];
+}
+
+/* For a few steps only. A 16-bit float leaves f32 enough spare digits for that. */
+SB_INLINE void add_in_f32(totals *t, sb_dtype dtype, const char *at, const char *end, size_t step) {
+    floats sum = {0};
+    floats squares = {0};
+    for (; at < end; at += step) {
+        floats x[2];
+        load(x, dtype, at);
+        tally(t, x);
+        sum += x[0] + x[1];
+        squares += x[0] * x[0] + x[1] * x[1];
     }
-    return total;
+    t->sums[0] += low_half(sum) + high_half(sum);
+    t->squares[0] += low_half(squares) + high_half(squares);
+}
+
+SB_INLINE sb_sums add_up_floats(sb_dtype dtype, bool in_f32, const char *at, size_t count) {
+    enum { FEW_STEPS = 16 };
+    size_t size = dtype == SB_F32 ? 4 : 2;
+    size_t step = 2 * LANES * size;
+    const char *end = at + count * size;
+    totals t = {.min = INFINITY - (floats){0}, .max = -INFINITY - (floats){0}};
+    for (; in_f32 && (size_t)(end - at) >= FEW_STEPS * step; at += FEW_STEPS * step)
+        add_in_f32(&t, dtype, at, at + FEW_STEPS * step, step);
+    add_in_f64(&t, dtype, at, end, step);
+
+    sb_sums all = {.min = INFINITY, .max = -INFINITY};
+    for (size_t lane = 0; lane < LANES; lane++) {
+        all.sum += t.sums[lane % 2][lane / 2];
+        all.squares += t.squares[lane % 2][lane / 2];
+        all.min = t.min[lane] < all.min ? t.min[lane] : all.min;
+        all.max = t.max[lane] > all.max ? t.max[lane] : all.max;
+        all.zero_count += t.zeros[lane];
+    }
+    return all;
+}
+
+/* Sums in f32 are good to 7 digits, unless the squares leave its range or the mean hides the std.
+ */
+SB_INLINE sb_sums add_up_halves(sb_dtype dtype, const char *at, size_t count) {
+    sb_sums quick = add_up_floats(dtype, true, at, count);
+    double n = (double)count;
+    bool is_good = quick.squares > 1e-28 * n && quick.sum * quick.sum < 0.8 * quick.squares * n;
+    if (isfinite(quick.squares) && (is_good || quick.min == quick.max))
+        return quick;
+    return add_up_floats(dtype, false, at, count);
 }
 
 SB_INLINE double element(sb_dtype dtype, const void *elements, size_t i) {
@@ -89,9 +131,9 @@ SB_INLINE sb_sums add_up_others(sb_dtype dtype, const void *elements, size_t cou
 
 static sb_sums add_up(sb_dtype dtype, const void *elements, size_t count) {
     switch (dtype) {
-    case SB_F32: return add_up_floats(SB_F32, 4, elements, count);
-    case SB_F16: return add_up_floats(SB_F16, 2, elements, count);
-    case SB_BF16: return add_up_floats(SB_BF16, 2, elements, count);
+    case SB_F32: return add_up_floats(SB_F32, false, elements, count);
+    case SB_F16: return add_up_halves(SB_F16, elements, count);
+    case SB_BF16: return add_up_halves(SB_BF16, elements, count);
     case SB_I64: return add_up_others(SB_I64, elements, count);
     case SB_I32: return add_up_others(SB_I32, elements, count);
     case SB_I16: return add_up_others(SB_I16, elements, count);
@@ -99,6 +141,33 @@ static sb_sums add_up(sb_dtype dtype, const void *elements, size_t count) {
     case SB_U32: return add_up_others(SB_U32, elements, count);
     case SB_U16: return add_up_others(SB_U16, elements, count);
     default: return add_up_others(SB_F64, elements, count);
+    }
+}
+
+SB_INLINE uint16_t widen_one(sb_encoding encoding, uint8_t byte) {
+    if (encoding == SB_F8_E5M2)
+        return (uint16_t)(byte << 8);
+    if (encoding == SB_F8_E4M3)
+        return (byte & 0x7F) == 0x7F ? 0x7E00 : (uint16_t)((byte & 0x80) << 8 | (byte & 0x7F) << 7);
+    union {
+        float number;
+        uint32_t bits;
+    } whole = {encoding == SB_I8 ? (float)(int8_t)byte : (float)byte};
+    return (uint16_t)(whole.bits >> 16);
+}
+
+SB_INLINE void widen_all(uint16_t *out, sb_encoding encoding, const uint8_t *bytes, size_t count) {
+#pragma omp simd
+    for (size_t i = 0; i < count; i++)
+        out[i] = widen_one(encoding, bytes[i]);
+}
+
+static void widen(uint16_t *out, sb_encoding encoding, const uint8_t *bytes, size_t count) {
+    switch (encoding) {
+    case SB_F8_E4M3: widen_all(out, SB_F8_E4M3, bytes, count); break;
+    case SB_F8_E5M2: widen_all(out, SB_F8_E5M2, bytes, count); break;
+    case SB_I8: widen_all(out, SB_I8, bytes, count); break;
+    default: widen_all(out, SB_U8, bytes, count); break;
     }
 }
 
@@ -110,4 +179,4 @@ static sb_digest digest(const void *bytes, size_t length) {
     return result;
 }
 
-const sb_pass SB_ISA_SYMBOL = {add_up, digest};
+const sb_pass SB_ISA_SYMBOL = {add_up, widen, digest};

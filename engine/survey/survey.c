@@ -1,6 +1,8 @@
 #include "survey.h"
 
+#include "box.h"
 #include "kernel.h"
+#include "kernel/inline.h"
 #include "pass.h"
 
 #include <math.h>
@@ -81,35 +83,103 @@ static void add_one_by_one(sb_summary *summary, sb_dtype dtype, const char *elem
 }
 
 /* Plain sums are fast, and fail only on numbers that are not finite, are far from 1, or hardly
-   differ. Then this returns false. */
-static bool add_by_sums(sb_summary *summary, sb_sums sums, size_t count) {
-    if (!isfinite(sums.squares))
-        return false;
-    if (sums.min == sums.max) {
-        add_copies(summary, sums.min, count);
-        return true;
+   differ. Then this adds nothing, and returns false. */
+static bool add_by_sums(sb_summary *summary, const sb_pass *pass, sb_dtype dtype,
+                        const char *elements, size_t count) {
+    size_t most = count - count % SB_PASS_STEP;
+    if (most > 0) {
+        sb_sums sums = pass->add_up(dtype, elements, most);
+        double mean = sums.sum / (double)most;
+        double scatter = sums.squares - sums.sum * mean;
+        if (isfinite(sums.squares) && sums.min == sums.max)
+            add_copies(summary, sums.min, most);
+        else if (isfinite(sums.squares) && scatter > 1e-6 * sums.squares && scatter > 1e-200)
+            sb_summary_merge(summary, &(sb_summary){0, 0, most, sums.zero_count, sums.min, sums.max,
+                                                    mean, scatter});
+        else
+            return false;
     }
-    double mean = sums.sum / (double)count;
-    double scatter = sums.squares - sums.sum * mean;
-    if (!(scatter > 1e-6 * sums.squares && scatter > 1e-200))
-        return false;
-    sb_summary_merge(
-        summary, &(sb_summary){0, 0, count, sums.zero_count, sums.min, sums.max, mean, scatter});
+    add_one_by_one(summary, dtype, elements + most * sb_dtypes[dtype].size, count - most);
     return true;
+}
+
+/* Copies the finite ones of some floats, and counts the others. Returns how many it copied. */
+SB_INLINE size_t sift(char *out, sb_summary *summary, const char *elements, size_t count,
+                      size_t size, uint64_t infinity) {
+    size_t kept = 0;
+    size_t nans = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t bits = 0;
+        memcpy(&bits, elements + i * size, size);
+        memcpy(out + kept * size, &bits, size);
+        uint64_t magnitude = bits & UINT64_MAX >> (65 - 8 * size);
+        kept += magnitude < infinity;
+        nans += magnitude > infinity;
+    }
+    summary->nan_count += nans;
+    summary->infinity_count += count - kept - nans;
+    return kept;
+}
+
+static size_t copy_finite(char *out, sb_summary *summary, sb_dtype dtype, const char *elements,
+                          size_t count) {
+    switch (dtype) {
+    case SB_F64: return sift(out, summary, elements, count, 8, 0x7FF0000000000000);
+    case SB_F32: return sift(out, summary, elements, count, 4, 0x7F800000);
+    case SB_F16: return sift(out, summary, elements, count, 2, 0x7C00);
+    case SB_BF16: return sift(out, summary, elements, count, 2, 0x7F80);
+    default: memcpy(out, elements, count * sb_dtypes[dtype].size); return count;
+    }
+}
+
+/* A run that diverged leaves NaNs all over its weights, so those must not be slow. */
+static void add_sifted(sb_summary *summary, const sb_pass *pass, sb_dtype dtype,
+                       const char *elements, size_t count) {
+    _Alignas(double) char finite[32 << 10];
+    size_t size = sb_dtypes[dtype].size;
+    for (size_t done = 0, some; done < count; done += some) {
+        some = sb_least(count - done, sizeof finite / size);
+        size_t kept = copy_finite(finite, summary, dtype, elements + done * size, some);
+        if (!add_by_sums(summary, pass, dtype, finite, kept))
+            add_one_by_one(summary, dtype, finite, kept);
+    }
+}
+
+static void add_all(sb_summary *summary, const sb_pass *pass, sb_dtype dtype, const void *elements,
+                    size_t count) {
+    if (!add_by_sums(summary, pass, dtype, elements, count))
+        add_sifted(summary, pass, dtype, elements, count);
+}
+
+/* The bytes that quantized models are made of go faster as 16-bit floats than by counting. */
+static sb_summary by_widening(const sb_pass *pass, sb_encoding encoding, const uint8_t *bytes,
+                              size_t length) {
+    enum { BLOCK = 8 << 10 };
+    _Alignas(64) uint16_t wide[BLOCK];
+    sb_summary summary = {0};
+    for (size_t done = 0; done < length; done += BLOCK) {
+        size_t count = sb_least(length - done, BLOCK);
+        pass->widen(wide, encoding, bytes + done, count);
+        add_all(&summary, pass, encoding < SB_DTYPE_COUNT ? SB_BF16 : SB_F16, wide, count);
+    }
+    double scale = encoding == SB_F8_E4M3 ? 256 : 1;
+    summary.min *= scale;
+    summary.max *= scale;
+    summary.mean *= scale;
+    summary.scatter *= scale * scale;
+    return summary;
 }
 
 sb_summary sb_summarize(const sb_kernel *kernel, sb_encoding encoding, const void *bytes,
                         size_t length) {
+    if (encoding == SB_F8_E4M3 || encoding == SB_F8_E5M2 || encoding == SB_I8 || encoding == SB_U8)
+        return by_widening(pass_of(kernel), encoding, bytes, length);
     sb_summary summary = {0};
     unsigned bits = sb_encoding_bits(encoding);
     if (bits <= 8)
         return 8 % bits ? summary : by_counting(encoding, bytes, length);
     sb_dtype dtype = encoding == SB_C64 ? SB_F32 : (sb_dtype)encoding;
-    size_t size = sb_dtypes[dtype].size;
-    size_t done = length / size / SB_PASS_STEP * SB_PASS_STEP;
-    if (done && !add_by_sums(&summary, pass_of(kernel)->add_up(dtype, bytes, done), done))
-        done = 0;
-    add_one_by_one(&summary, dtype, (const char *)bytes + done * size, length / size - done);
+    add_all(&summary, pass_of(kernel), dtype, bytes, length / sb_dtypes[dtype].size);
     return summary;
 }
 

@@ -144,6 +144,57 @@ static void verify_names_the_first_difference(void **state) {
     check_verdict(file, SB_MISMATCH, "\"odd\" differs at element 6");
 }
 
+static void any_range_of_a_converted_base_equals_that_part_of_the_whole(void **state) {
+    (void)state;
+    static const char *const PAIRS[][2] = {{"f32", "bf16"}, {"f16", "f64"}, {"f32", "f32"}};
+    sb_plan *plan = parse(SAMPLE);
+    for (size_t i = 0; i < COUNT(PAIRS); i++) {
+        sb_checkpoint *checkpoint;
+        sb_base *base;
+        sb_file *file;
+        blob old = read_whole(plan, OPTIONS(.dtype = PAIRS[i][0]), 1);
+        assert_int_equal(open_blob(&checkpoint, old, NULL), SB_OK);
+        assert_int_equal(sb_base_create(&base, plan, checkpoint, "odd",
+                                        OPTIONS(.dtype = PAIRS[i][1]), &(sb_scan_options){0}, NULL),
+                         SB_OK);
+        assert_int_equal(sb_base_open(&file, base, NULL), SB_OK);
+        blob whole = {scratch(sb_file_size(file)), sb_file_size(file)};
+        char *some = scratch(whole.length);
+        assert_int_equal(sb_file_read(whole.bytes, file, 2, 0, whole.length, 1, NULL), SB_OK);
+        for (int trial = 0; trial < 100; trial++) {
+            size_t start = random_below(whole.length);
+            size_t length = random_below(whole.length - start) >> random_below(16);
+            assert_int_equal(sb_file_read(some, file, 2, start, length, 3, NULL), SB_OK);
+            assert_memory_equal(some, whole.bytes + start, length);
+        }
+        sb_verdict verdict;
+        assert_int_equal(verify_blob(&verdict, whole, 2, NULL), SB_OK);
+        assert_int_equal(verdict.kept_count, 5);
+        sb_file_free(file);
+        sb_base_free(base);
+        sb_checkpoint_free(checkpoint);
+    }
+}
+
+static void a_split_finds_only_its_own_names(void **state) {
+    (void)state;
+    static const char *const OTHERS[] = {SB_WHOLE_NAME,
+                                         "model-1-of-2.safetensors",
+                                         "model-00000-of-00002.safetensors",
+                                         "model-00003-of-00002.safetensors",
+                                         "model-00001-of-00003.safetensors",
+                                         "model-99999999999999999999",
+                                         ""};
+    sb_split *split;
+    size_t index;
+    assert_int_equal(sb_split_create(&split, parse(SAMPLE), 500000, NULL, NULL), SB_OK);
+    assert_int_equal(sb_split_find(&index, split, "model-00002-of-00002.safetensors", NULL), SB_OK);
+    assert_int_equal(index, 1);
+    for (size_t i = 0; i < COUNT(OTHERS); i++)
+        assert_int_equal(sb_split_find(&index, split, OTHERS[i], NULL), SB_NOT_FOUND);
+    sb_split_free(split);
+}
+
 static void flush_subnormals(void) {
 #if defined(__x86_64__)
     _mm_setcsr(_mm_getcsr() | 0x8040);
@@ -190,6 +241,8 @@ int main(void) {
         cmocka_unit_test(a_header_that_readers_would_refuse_is_refused),
         cmocka_unit_test(verify_accepts_what_was_made),
         cmocka_unit_test(verify_names_the_first_difference),
+        cmocka_unit_test(any_range_of_a_converted_base_equals_that_part_of_the_whole),
+        cmocka_unit_test(a_split_finds_only_its_own_names),
         cmocka_unit_test(the_hosts_floating_point_mode_changes_nothing),
         cmocka_unit_test(a_forked_child_can_use_threads),
     };

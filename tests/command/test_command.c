@@ -107,6 +107,29 @@ static void an_interrupted_run_leaves_the_old_file(void **state) {
     assert_string_equal(listing("."), "slow.json w ");
 }
 
+static void an_interrupted_task_leaves_neither_lock_nor_draft(void **state) {
+    (void)state;
+    write_path("slow.json", json(SLOW_LAYOUT));
+    process run = launch(
+        "SEEDBED_KERNEL=portable exec \"$SEEDBED\" generate slow.json --shard-size 5GB -o d");
+    struct stat draft;
+    WAIT_UNTIL(stat("d/.model.safetensors.seedbed-draft", &draft) == 0 && draft.st_size > 0);
+    assert_int_equal(kill(run.pid, SIGTERM), 0);
+    assert_int_equal(await(run).status, 128 + SIGTERM);
+    assert_string_equal(listing("d"), "");
+}
+
+static void a_base_that_shrinks_during_the_run_is_an_error(void **state) {
+    (void)state;
+    write_path("l.json", json(one_tensor("[8000000]", "'ones'")));
+    succeed("generate l.json -o base");
+    result cut =
+        shell("(\"$SEEDBED\" generate l.json --base base --threads 2 -o -; echo $? >status) |"
+              " { head -c 1; truncate -s 9000000 base; cat; } >/dev/null");
+    assert_contains(cut.err, "the base: the file is cut short");
+    assert_string_equal(read_path("status").bytes, "1\n");
+}
+
 static void replacing_a_file_keeps_its_link_and_mode(void **state) {
     (void)state;
     write_path("l.json", json(SAMPLE));
@@ -161,7 +184,7 @@ static void plan_shows_names_as_text(void **state) {
 
 static void help_is_there_for_every_command(void **state) {
     (void)state;
-    static const char *const COMMANDS[] = {"serve", "generate", "plan", "verify"};
+    static const char *const COMMANDS[] = {"serve", "generate", "plan", "verify", "inspect"};
     for (size_t i = 0; i < COUNT(COMMANDS); i++) {
         assert_contains(succeed("--help").bytes, text("\n  %s ", COMMANDS[i]));
         blob help = succeed(text("%s --help", COMMANDS[i]));
@@ -177,6 +200,8 @@ int main(void) {
         TEST_IN_FOLDER(bad_input_exits_2_and_writes_nothing),
         TEST_IN_FOLDER(a_full_disk_leaves_the_old_file),
         TEST_IN_FOLDER(an_interrupted_run_leaves_the_old_file),
+        TEST_IN_FOLDER(an_interrupted_task_leaves_neither_lock_nor_draft),
+        TEST_IN_FOLDER(a_base_that_shrinks_during_the_run_is_an_error),
         TEST_IN_FOLDER(replacing_a_file_keeps_its_link_and_mode),
         TEST_IN_FOLDER(a_terminal_gets_a_bar_and_no_binary),
         TEST_IN_FOLDER(verify_exits_1_on_a_mismatch),

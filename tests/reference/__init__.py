@@ -5,6 +5,7 @@ the two also tests the pages. It takes plans as dicts and does not validate them
 """
 
 from .files import file_bytes, file_id, plan_id, plan_text
+from .folders import folder_of
 from .stream import values
 
-__all__ = ["file_bytes", "file_id", "plan_id", "plan_text", "values"]
+__all__ = ["file_bytes", "file_id", "folder_of", "plan_id", "plan_text", "values"]

@@ -2,10 +2,11 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import xxhash
 
 from .regions import Region, elements
 from .stream import PARAMETERS, STORAGE, Json, derive_key, parameters
@@ -64,6 +65,8 @@ def number_text(number: float) -> str:
 
 
 def constant_text(value: float | str) -> str:
+    if value in ("inf", "-inf"):
+        return f'"{value}"'
     if isinstance(value, str) and abs(int(value)) >= 2**53:
         return f'"{int(value)}"'
     text = number_text(float(value))
@@ -110,15 +113,26 @@ def tensor_text(tensor: Json) -> str:
     return object_text(members)
 
 
-def canonical_text(tensors: Sequence[Json], dtype: str, seed: int | None) -> str:
-    seed_member = "" if seed is None else f'"seed":"{seed}",'
-    lines = ",".join("\n" + tensor_text(tensor) for tensor in tensors)
-    return f'{{"version":1,"dtype":"{dtype}",{seed_member}"tensors":[{lines}\n]}}\n'
+def tensors_text(tensors: Sequence[Json]) -> str:
+    return "[" + ",".join("\n" + tensor_text(tensor) for tensor in tensors) + "\n]"
+
+
+def canonical_text(
+    tensors: Sequence[Json], dtype: str, seed: int | None, unsaved: Sequence[Json] = ()
+) -> str:
+    members = {"version": "1", "dtype": string_text(dtype)}
+    if seed is not None:
+        members["seed"] = f'"{seed}"'
+    members["tensors"] = tensors_text(tensors)
+    if unsaved:
+        members["unsaved"] = tensors_text(unsaved)
+    return object_text(members) + "\n"
 
 
 def plan_text(plan: Json) -> str:
     """The plan's canonical text."""
-    return canonical_text(plan["tensors"], plan.get("dtype", "f32"), int(plan.get("seed", 0)))
+    dtype, seed = plan.get("dtype", "f32"), int(plan.get("seed", 0))
+    return canonical_text(plan["tensors"], dtype, seed, plan.get("unsaved", ()))
 
 
 def plan_id(plan: Json) -> str:
@@ -135,6 +149,7 @@ class Entry(NamedTuple):
     tensor: Json
     dtype: str
     box: list[Axis]
+    kept: bytes | None  # Its data, if that is from a base.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -153,12 +168,26 @@ class Contents(NamedTuple):
 
 
 def contents_of(
-    plan: Json, seed: int | str | None, dtype: str | None, name: str | None, cut: str | None
+    plan: Json,
+    seed: int | str | None,
+    dtype: str | None,
+    name: str | None,
+    cut: str | None,
+    kept: Mapping[str, bytes] | None = None,
 ) -> Contents:
     file_dtype: str = dtype or plan.get("dtype", "f32")
-    tensors = [t for t in plan["tensors"] if name in (None, t["name"], *t.get("aliases", ()))]
+    tensors = plan["tensors"]
+    if name is not None:
+        every = [*tensors, *plan.get("unsaved", ())]
+        tensors = [t for t in every if name in (t["name"], *t.get("aliases", ()))]
     entries = [
-        Entry(t, t.get("dtype", file_dtype), parse_slice(cut or "...", t["shape"])) for t in tensors
+        Entry(
+            t,
+            t.get("dtype", file_dtype),
+            parse_slice(cut or "...", t["shape"]),
+            (kept or {}).get(t["name"]),
+        )
+        for t in tensors
     ]
     slice_text = ""
     if cut is not None:
@@ -177,6 +206,8 @@ def region_of(box: Sequence[Axis], shape: Sequence[int]) -> Region:
 
 
 def data(entry: Entry, seed: int) -> bytes:
+    if entry.kept is not None:
+        return entry.kept
     tensor, shape = entry.tensor, entry.tensor["shape"]
     key = derive_key(seed, tensor.get("key", tensor["name"]))
     count = math.prod(entry.shape)
@@ -195,7 +226,29 @@ def data(entry: Entry, seed: int) -> bytes:
     return out.tobytes()
 
 
+# Kept tensors
+
+
+def digest_text(kept: bytes) -> str:
+    digest = bytes(16)
+    for start in range(0, len(kept), 262_144):
+        digest = xxhash.xxh3_128_digest(
+            digest + xxhash.xxh3_128_digest(kept[start : start + 262_144])
+        )
+    return digest.hex()
+
+
+def kept_text(contents: Contents) -> str:
+    """Empty if the file has no `seedbed.kept`."""
+    items = ["-" if entry.kept is None else digest_text(entry.kept) for entry in contents.entries]
+    return "" if set(items) <= {"-"} else ",".join(items)
+
+
 # Formats
+
+
+def seed_text(seed: int) -> str:
+    return f'"{seed}"'.ljust(2 + 20)
 
 
 def raw(contents: Contents) -> bytes:
@@ -214,9 +267,11 @@ def npy(contents: Contents) -> bytes:
 
 
 def safetensors(contents: Contents) -> bytes:
-    metadata = {"format": '"pt"', "seedbed.seed": f'"{contents.seed}"'.ljust(2 + 20)}
+    metadata = {"format": '"pt"', "seedbed.seed": seed_text(contents.seed)}
     if contents.slice_text:
         metadata["seedbed.slice"] = string_text(contents.slice_text)
+    if kept := kept_text(contents):
+        metadata["seedbed.kept"] = string_text(kept)
     metadata["seedbed.plan"] = string_text(contents.plan_text)
 
     members = {"__metadata__": object_text(metadata)}
@@ -256,6 +311,12 @@ def file_bytes(
 # File id
 
 
+def id_of(format: str, contents: Contents) -> str:
+    text = f"{format}\n{contents.slice_text}\n{contents.plan_text}{kept_text(contents)}"
+    message = text.encode("utf-8") + contents.seed.to_bytes(8, "little")
+    return hashlib.sha256(message).hexdigest()[:32]
+
+
 def file_id(
     plan: Json,
     *,
@@ -266,7 +327,4 @@ def file_id(
     slice: str | None = None,
 ) -> str:
     """The id of the file that `file_bytes` makes from the same arguments."""
-    contents = contents_of(plan, seed, dtype, tensor, slice)
-    text = f"{format}\n{contents.slice_text}\n{contents.plan_text}"
-    message = text.encode("utf-8") + contents.seed.to_bytes(8, "little")
-    return hashlib.sha256(message).hexdigest()[:32]
+    return id_of(format, contents_of(plan, seed, dtype, tensor, slice))

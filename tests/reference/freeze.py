@@ -17,6 +17,7 @@ from .builders import (
     case,
     constant,
     constants,
+    data,
     normal,
     part,
     plan_of,
@@ -26,6 +27,7 @@ from .builders import (
     uniform,
 )
 from .files import file_bytes, file_id, plan_id
+from .folders import folder_of
 from .stream import FLOAT_DTYPES, Json
 
 DRAWN = (uniform(-0.05, 0.05), normal(0, 0.02), truncated(0, 0.02, -0.04, 0.04))
@@ -66,6 +68,8 @@ def constant_values() -> Iterator[Case]:
 
     largest = {"f64": sys.float_info.max, "f32": 3.4028235e38, "f16": 65519, "bf16": 3.39e38}
     for dtype in FLOAT_DTYPES:
+        yield case(f"constant/infinite/{dtype}", constants(["inf", "-inf"], dtype))
+        yield case(f"data/infinite/{dtype}", single([3], data([0, "-inf", "inf"]), dtype=dtype))
         yield case(f"constant/negative-zero/{dtype}", constants([-0.0, 0.0], dtype))
         yield case(f"constant/largest/{dtype}", constants([largest[dtype], -largest[dtype]], dtype))
         yield case(f"constant/tiny/{dtype}", constants([1e-7, -1e-40, 1e-45, -1e-60], dtype))
@@ -346,25 +350,65 @@ def numbers() -> Iterator[Case]:
     yield case("numbers/drawn", plan)
 
 
+def unsaved() -> Iterator[Case]:
+    tables = [tensor("t", [5], UNIFORM, aliases=["u"]), tensor("v", [], constant(2), dtype="i8")]
+    plan = plan_of(tensor("w", [3], NORMAL), unsaved=tables)
+    yield case("unsaved/whole", plan)
+    yield case("unsaved/by-alias", plan, tensor="u")
+    yield case("unsaved/none", plan_of(tensor("w", [3], NORMAL), unsaved=[]))
+
+
+def folders() -> Iterator[Case]:
+    """With `base_seed`, the base is the plan's own file for that seed, and `redraw` one name."""
+    plan = plan_of(
+        tensor("a", [100], NORMAL, aliases=["tied"]),
+        tensor('quote " and \u00e9', [7], UNIFORM, dtype="f64"),
+        tensor("empty", [0, 3], NORMAL),
+        tensor("large", [513, 257], UNIFORM),
+        tensor("count", [], constant(3), dtype="i64"),
+        tensor("b", [3, 50], NORMAL, parts=[part("1", constant(0))]),
+        unsaved=[tensor("table", [4], NORMAL)],
+        seed="5",
+    )
+    # The first two tensors fit in 1,221 bytes.
+    for size in ("1", "1220", "1221", "3000", "1000000"):
+        yield case(f"split/{size}", plan, shard_size=size)
+    yield case("split/options", plan, shard_size="2000", dtype="bf16", seed=str(2**64 - 1))
+    yield case("split/no-tensors", plan_of(), shard_size="1")
+    for size in ("1", "3000", "1000000"):
+        yield case(f"kept/{size}", plan, shard_size=size, base_seed="9", redraw="b")
+
+
+def folder_digests(plan: Json, options: dict[str, str]) -> dict[str, str]:
+    names = [each["name"] for each in plan["tensors"] if each["name"] != options.get("redraw")]
+    kept = {
+        name: file_bytes(plan, seed=options["base_seed"], format="raw", tensor=name)
+        for name in (names if "base_seed" in options else ())
+    }
+    size, seed, dtype = int(options["shard_size"]), options.get("seed"), options.get("dtype")
+    files = folder_of(plan, size, seed=seed, dtype=dtype, kept=kept)
+    return {name: f"{id} {hashlib.sha256(file).hexdigest()}" for name, (id, file) in files.items()}
+
+
 def cases() -> Iterator[Case]:
     groups = (primitives, constant_values, bounds, subnormals, lengths, seeds, slices, parts)
     for group in (*groups, names, layouts, numbers):
         yield from group()
     yield from cases_structured.cases()
+    yield from unsaved()
+    yield from folders()
 
 
 def frozen_text() -> str:
     """The text of tests/data/frozen.json."""
     lines = []
     for name, plan, options in cases():
-        record = {
-            "name": name,
-            "plan": plan,
-            "options": options,
-            "plan_id": plan_id(plan),
-            "file_id": file_id(plan, **options),
-            "sha256": hashlib.sha256(file_bytes(plan, **options)).hexdigest(),
-        }
+        record = {"name": name, "plan": plan, "options": options, "plan_id": plan_id(plan)}
+        if "shard_size" in options:
+            record["files"] = folder_digests(plan, options)
+        else:
+            record["file_id"] = file_id(plan, **options)
+            record["sha256"] = hashlib.sha256(file_bytes(plan, **options)).hexdigest()
         lines.append(json.dumps(record, allow_nan=False))
     return "[\n" + ",\n".join(lines) + "\n]\n"
 

@@ -1,0 +1,90 @@
+"""The sections of docs/files.md on splits."""
+
+import hashlib
+import math
+from collections.abc import Mapping
+
+from .files import (
+    Contents,
+    Entry,
+    canonical_text,
+    contents_of,
+    id_of,
+    safetensors,
+    seed_text,
+    string_text,
+    tensor_text,
+)
+from .stream import Json
+
+INDEX = "model.safetensors.index.json"
+HEADER_LIMIT = 25_000_000
+
+
+def data_size(entry: Entry) -> int:
+    return math.prod(entry.shape) * entry.width
+
+
+def allowance(entry: Entry) -> int:
+    tensor = entry.tensor
+    shape = ",".join(str(size) for size in tensor["shape"])
+    texts = string_text(tensor_text(tensor)) + string_text(tensor["name"]) + shape
+    return len(texts.encode("utf-8")) + 128
+
+
+def divide(entries: list[Entry], most_bytes: int) -> list[list[Entry]]:
+    groups: list[list[Entry]] = [[]]
+    header, data = 256, 0
+    for entry in entries:
+        header, data = header + allowance(entry), data + data_size(entry)
+        if groups[-1] and (header >= HEADER_LIMIT or header + data > most_bytes):
+            groups.append([])
+            header, data = 256 + allowance(entry), data_size(entry)
+        groups[-1].append(entry)
+    return groups
+
+
+def lines_text(members: dict[str, str]) -> str:
+    lines = (f"\n{string_text(key)}:{string_text(value)}" for key, value in members.items())
+    return "{" + ",".join(lines) + "\n}"
+
+
+def index_bytes(shards: dict[str, Contents], seed_field: str) -> bytes:
+    total = sum(data_size(entry) for shard in shards.values() for entry in shard.entries)
+    ids = {name: id_of("safetensors", shard._replace(seed=0)) for name, shard in shards.items()}
+    places = {
+        entry.tensor["name"]: name for name, shard in shards.items() for entry in shard.entries
+    }
+    return (
+        f'{{"metadata":{{"total_size":{total}}},'
+        f'"seedbed":{{"seed":{seed_field},"ids":{lines_text(ids)}}},'
+        f'"weight_map":{lines_text(places)}}}\n'
+    ).encode()
+
+
+def folder_of(
+    plan: Json,
+    most_bytes: int,
+    *,
+    seed: int | str | None = None,
+    dtype: str | None = None,
+    kept: Mapping[str, bytes] | None = None,
+) -> dict[str, tuple[str, bytes]]:
+    """Each file's id and bytes, by name. `kept` has the data of the tensors from a base."""
+    whole = contents_of(plan, seed, dtype, None, None, kept)
+    groups = divide(whole.entries, most_bytes)
+    shards = {
+        f"model-{number:05}-of-{len(groups):05}.safetensors": whole._replace(
+            entries=group,
+            plan_text=canonical_text(
+                [entry.tensor for entry in group], dtype or plan.get("dtype", "f32"), None
+            ),
+        )
+        for number, group in enumerate(groups, 1)
+    }
+    if len(groups) == 1:
+        return {"model.safetensors": (id_of("safetensors", whole), safetensors(whole))}
+    files = {name: (id_of("safetensors", each), safetensors(each)) for name, each in shards.items()}
+    message = index_bytes(shards, " " * 22) + whole.seed.to_bytes(8, "little")
+    index_id = hashlib.sha256(message).hexdigest()[:32]
+    return files | {INDEX: (index_id, index_bytes(shards, seed_text(whole.seed)))}
