@@ -6,9 +6,9 @@ from types import FunctionType
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes, _get_current_dispatch_mode_stack
+from torch.utils._python_dispatch import _disable_current_modes
 
-from .recorder import Recorder, is_watched
+from .recorder import current_heap
 from .values import Init
 
 # The tensors that a function fills, in order. Empty for arguments that it should refuse itself.
@@ -26,13 +26,13 @@ def _orthogonal(tensor: torch.Tensor, gain: float = 1, generator: object = None)
     if tensor.ndim < 2:
         return []
     view = [1, tensor.shape[0], 1, tensor.numel() // tensor.shape[0]]
-    return [(tensor, {"type": "orthogonal", "gain": float(gain), "view": view})]
+    return [(tensor, {"type": "orthogonal", "gain": abs(float(gain)), "view": view})]
 
 
 def _sparse(
     tensor: torch.Tensor, sparsity: float, std: float = 0.01, generator: object = None
 ) -> Fills:
-    if tensor.ndim != 2:
+    if tensor.ndim != 2 or not (0 <= sparsity <= 1 and std > 0):
         return []
     rest = {"type": "normal", "mean": 0.0, "std": float(std)}
     view = [1, tensor.shape[0], 1, tensor.shape[1]]
@@ -45,7 +45,7 @@ def _dirac(tensor: torch.Tensor, groups: int = 1) -> Fills:
     centre = tensor.detach()[(..., *(size // 2 for size in tensor.shape[2:]))]
     view = [groups, tensor.shape[0] // groups, 1, tensor.shape[1]]
     return [
-        (tensor, {"type": "constant", "value": 0}),
+        (tensor, {"type": "constant", "value": 0.0}),
         (centre, {"type": "diagonal", "gain": 1, "view": view}),
     ]
 
@@ -66,12 +66,12 @@ _ORIGINALS = {
 
 def call(name: str, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     """Stands in for one of the functions, on every thread."""
-    recorders = [mode for mode in _get_current_dispatch_mode_stack() if isinstance(mode, Recorder)]
-    if recorders and is_watched(tensor) and tensor.numel() and tensor.is_floating_point():
-        fills = _DESCRIPTIONS[name](tensor, *args, **kwargs)
+    if heap := current_heap():
         with _disable_current_modes():  # type: ignore[no-untyped-call]
+            is_described = heap.can_describe(tensor) and tensor.is_floating_point()
+            fills = _DESCRIPTIONS[name](tensor, *args, **kwargs) if is_described else []
             for each, init in fills:
-                recorders[-1].fill(each, init)
+                heap.fill(each, init)
         if fills:
             return tensor
     return _ORIGINALS[name](tensor, *args, **kwargs)

@@ -1,20 +1,22 @@
 """From a model that was built under a recorder to its layout."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from typing import Any
 
 import torch
 
 from ..._library import Box, Error
+from ..._plan import Plan
 from .._fill import DTYPES
 from .._slots import Complaints, Slot, matching
 from . import tables, values
-from .memory import MOST_PARTS, Stroke
-from .recorder import Recorder, is_watched
-from .values import OUTSIDE, UNSET, Init
-from .views import View, overlap, slices, volume, whole, without
+from .heap import Heap
+from .strokes import MOST_PARTS, Stroke, visible
+from .ties import tied_groups
+from .values import OUTSIDE, Init, Value
+from .views import slices, volume, whole
 
 MOST_VALUES = 1 << 24  # of a plan
 # Unsaved tables beyond these stay out of the plan's text, which should be light enough to share.
@@ -24,16 +26,14 @@ MOST_IN_AN_UNSAVED_TABLE = 1 << 18
 _HINT = "give it an initializer with overrides="
 
 
-def _visible(strokes: list[Stroke]) -> list[Stroke]:
-    """Without those that later ones hide. Only then may memory have been left unset."""
-    shown: list[Stroke] = []
-    for stroke in reversed(strokes):
-        rest = [stroke.box]
-        for later in shown:
-            rest = [piece for box in rest for piece in without(box, later.box)]
-        if rest:
-            shown.append(stroke)
-    return shown[::-1]
+def _part(box: Box, init: Init) -> dict[str, Any]:
+    return {"slice": ",".join(f"{start}:{stop}" for start, stop in box), "init": init}
+
+
+def _entry(shape: tuple[int, ...], regions: list[tuple[Box, Init]]) -> dict[str, Any]:
+    has_base = regions[0][0] == whole(shape)
+    parts = [_part(box, init) for box, init in regions[has_base:]]
+    return {"init": regions[0][1] if has_base else "zeros", "parts": parts}
 
 
 def _is_stated(stroke: Stroke) -> bool:
@@ -44,53 +44,27 @@ def _is_stated(stroke: Stroke) -> bool:
     return init is not None
 
 
-def _ties(slots: list[Slot], recorder: Recorder, complaints: Complaints) -> list[list[Slot]]:
-    """The slots that hold the same elements, with a saved one first if there is any."""
-    groups: dict[Hashable, list[Slot]] = {}
-    neighbours: defaultdict[torch.UntypedStorage, list[Slot]] = defaultdict(list)
-    for slot in sorted(slots, key=lambda slot: not slot.is_saved):
-        tensor = slot.tensor
-        if torch.nn.parameter.is_lazy(tensor):
-            complaints.add(slot.name, "lazy, so it has no shape; run a batch in the constructor")
-        elif tensor.is_meta:
-            complaints.add(
-                slot.name, "on the meta device, where libraries skip their init; build it plainly"
-            )
-        elif not is_watched(tensor):
-            complaints.add(slot.name, "not a dense tensor that the constructor made")
-        else:
-            storage = tensor.untyped_storage()
-            place = (storage, View.of(tensor), tensor.dtype) if tensor.numel() else id(tensor)
-            if place not in groups and tensor.numel() and slot.is_saved:
-                neighbours[storage].append(slot)
-            groups.setdefault(place, []).append(slot)
-    for sharers in neighbours.values():
-        for slot in _overlapping(sharers, recorder) if len(sharers) > 1 else ():
-            complaints.add(slot.name, "a view of another tensor, which a plan cannot tie")
-    return list(groups.values())
-
-
-def _overlapping(sharers: list[Slot], recorder: Recorder) -> list[Slot]:
-    """Those that may share elements with an earlier one."""
-    frame = recorder.memory(sharers[0].tensor).frame
-    boxes = [frame.box_of(View.of(slot.tensor)) for slot in sharers]
-    return [
-        slot
-        for i, (slot, box) in enumerate(zip(sharers, boxes, strict=True))
-        if any(
-            box is None or other is None or overlap(box, other) is not None for other in boxes[:i]
-        )
-    ]
+def _stated(value: Value, dtype: torch.dtype) -> Init:
+    assert value.init is not None
+    if value.kind != "constant":
+        return values.finished(value.init)
+    number = value.init["value"]
+    if math.isnan(number):
+        raise Error(f"it holds NaN; {_HINT}")
+    if number in (0, 1):
+        return value.init
+    return tables.constant(torch.tensor(number, dtype=dtype, device="cpu"))
 
 
 class Layout:
-    def __init__(self, slots: list[Slot], recorder: Recorder, overrides: Mapping[str, Any]) -> None:
-        self._recorder = recorder
+    def __init__(self, slots: list[Slot], heap: Heap, overrides: Mapping[str, Any]) -> None:
+        self._heap = heap
         self._value_count = 0
         self.tables: dict[str, torch.Tensor] = {}  # unsaved buffers that the plan cannot hold
         self.owners: dict[int, str] = {}  # for each draw, a tensor that the plan draws it into
         self.derived: dict[str, frozenset[int]] = {}  # tensors held as numbers, and their draws
-        self.copies: list[str] = []
+        self.copies: dict[str, None] = {}  # tensors that reuse others' random numbers, in order
+        self._uses: Counter[int] = Counter()  # of each draw's elements
         self._identities: set[Hashable] = set()
 
         names = [slot.name for slot in slots]
@@ -100,7 +74,7 @@ class Layout:
             for name in matching(pattern, names, "overrides")
         }
         complaints = Complaints()
-        groups = _ties(slots, recorder, complaints)
+        groups = tied_groups(slots, heap, complaints)
         sizes: Counter[torch.dtype] = Counter({torch.float32: 0})
         for first, *_ in groups:
             if first.tensor.is_floating_point() and first.tensor.dtype in DTYPES:
@@ -125,7 +99,7 @@ class Layout:
         except Error:
             if is_saved:
                 raise
-            self._recorder.realise(tensor)
+            self._heap.realise(tensor)
             self.tables |= dict.fromkeys((slot.name for slot in group), tensor.detach().clone())
             return
         if tensor.dtype != self._dtype or not is_saved:
@@ -138,50 +112,58 @@ class Layout:
         if not tensor.numel():
             return {"init": "zeros"}
         regions: list[tuple[Box, Init]] = []
-        for stroke in _visible(self._recorder.read(tensor)):
-            if stroke.value is UNSET and not is_saved:
+        for stroke, shown in visible(self._heap.read(tensor)):
+            if stroke.value.kind == "unset":
+                if is_saved:
+                    raise Error(f"the constructor leaves it uninitialised; {_HINT}")
                 regions.append((stroke.box, {"type": "constant", "value": 0}))  # a scratch buffer
-            elif stroke.value is UNSET:
-                raise Error(f"the constructor leaves it uninitialised; {_HINT}")
-            elif _is_stated(stroke):
-                regions.append((stroke.box, self._stated(name, stroke)))
+            elif _is_stated(stroke) and self._is_as_read(name, tensor, stroke, shown):
+                self._claim(name, stroke.value, sum(map(volume, shown)))
+                regions.append((stroke.box, _stated(stroke.value, tensor.dtype)))
             else:
                 regions += self._numbers(name, stroke, tensor, is_saved)
-        if len(regions) > MOST_PARTS:
+        if len(regions) > MOST_PARTS + 1:
             raise Error(f"it is filled in too many pieces; {_HINT}")
-        has_base = regions[0][0] == whole(tuple(tensor.shape))
-        parts = [
-            {"slice": ",".join(f"{start}:{stop}" for start, stop in box), "init": init}
-            for box, init in regions[has_base:]
-        ]
-        return {"init": regions[0][1] if has_base else "zeros", "parts": parts}
+        return _entry(tuple(tensor.shape), regions)
 
-    def _stated(self, name: str, stroke: Stroke) -> Init:
-        value = stroke.value
-        assert value.init is not None
-        if value.kind == "constant":
-            if math.isnan(value.init["value"]):
-                raise Error(f"it holds NaN; {_HINT}")
-            return {"type": "constant", "value": tables.literal(value.init["value"])}
-        if value.identity is not None:
-            if value.identity in self._identities:
-                self.copies.append(name)
-            self._identities.add(value.identity)
+    def _is_as_read(
+        self, name: str, tensor: torch.Tensor, stroke: Stroke, shown: list[Box]
+    ) -> bool:
+        """Whether the plan draws the numbers that other tensors, such as a norm, came from."""
+        if not any(draw in self._heap.keys for draw in stroke.value.draws):
+            return True
+        self._heap.realise(tensor)
+        inits = _entry(tuple(tensor.shape), [(stroke.box, _stated(stroke.value, tensor.dtype))])
+        plan = Plan({"tensors": [{"name": name, "shape": list(tensor.shape), **inits}]})
+        rounding = max(1e-4, 4 * torch.finfo(tensor.dtype).eps)
+        for box in map(slices, shown):
+            drawn = torch.from_numpy(plan.numpy(name, self._heap.seed, slice=box))
+            if not (tensor.detach()[box] - drawn).norm() <= rounding * drawn.norm():
+                return False
+        return True
+
+    def _claim(self, name: str, value: Value, count: int) -> None:
+        """Notes that the plan draws so many elements for the tensor, in place of the value's."""
+        is_copy = value.identity is not None and value.identity in self._identities
+        self._identities.add(value.identity)
         for draw in value.draws:
             self.owners.setdefault(draw, name)
-        return values.finished(value.init)
+            size = self._heap.draw_sizes[draw]
+            self._uses[draw] += min(count // len(value.draws), size)
+            is_copy |= self._uses[draw] > size
+        if is_copy:
+            self.copies[name] = None
 
     def _numbers(
         self, name: str, stroke: Stroke, tensor: torch.Tensor, is_saved: bool
     ) -> list[tuple[Box, Init]]:
-        self._recorder.realise(tensor)
+        self._heap.realise(tensor)
         table = tensor.detach()[slices(stroke.box)].resolve_neg()
         if table.isnan().any():
             raise Error(f"it holds NaN, or comes from uninitialised memory; {_HINT}")
-        regions = tables.stripes(table, stroke.box)
-        if stroke.value.draws and (regions is None or len(regions) > 1 or table.numel() == 1):
+        if stroke.value.draws:
             self.derived[name] = self.derived.get(name, frozenset()) | stroke.value.draws
-        if regions:
+        if regions := tables.stripes(table, stroke.box):
             return regions
         count = volume(stroke.box)
         room = MOST_VALUES - self._value_count

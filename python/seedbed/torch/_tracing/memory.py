@@ -1,126 +1,96 @@
-"""One storage: what is known of its elements, and the writes that have been put off."""
+"""One storage's content, and the writes to it that have been put off."""
 
 import math
+import weakref
+from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 
-from ..._library import Box
-from .values import Value, moved, numbers
-from .views import View, joined, overlap, whole
+from .strokes import Picture
+from .values import Value
+from .views import element_count
 
-MOST_PARTS = 1024  # of a plan's tensor
-
-# A write, to be made on a flat tensor that stands for the storage.
-Step = Callable[[torch.Tensor], object]
+# A write. Its argument gives a flat tensor that stands for a memory.
+Step = Callable[[Callable[["Memory"], torch.Tensor]], object]
 
 
-class Stroke(NamedTuple):
-    """In a list of strokes the first covers everything, and later ones paint over it."""
-
-    box: Box
-    value: Value
-
-
-def element_count(tensor: torch.Tensor) -> int:
-    """Of its storage."""
-    return tensor.untyped_storage().nbytes() // tensor.element_size()
-
-
-def _blank(flat: torch.Tensor) -> torch.Tensor:
+def blank(flat: torch.Tensor) -> torch.Tensor:
     """NaN shows through whatever is computed from memory that nothing wrote."""
-    return flat.fill_(math.nan if flat.is_floating_point() else 0)
+    return flat.fill_(math.nan if flat.is_floating_point() or flat.is_complex() else 0)
 
 
-def _translated(strokes: list[Stroke], old: View, part: Box, new: View) -> list[Stroke] | None:
-    """The strokes of a part of one view, in another view that has all of that part's elements."""
-    result = []
-    for box, value in strokes:
-        if (cut := overlap(box, part)) is None:
-            continue
-        if cut == part:
-            result = []
-        if (place := new.box_of(old.cut(cut))) is None:
-            return None
-        result.append(Stroke(place, moved(value, old.cut(box), new.cut(place))))
-    return result
+def flat_tensor(storage: torch.UntypedStorage, dtype: torch.dtype) -> torch.Tensor:
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage)
+
+
+class _Log:
+    """The writes of memories that read one another, in order. They are made together, once."""
+
+    def __init__(self) -> None:
+        self.steps: deque[Step] = deque()
+        self.successor: _Log | None = None  # that took the steps over
+        self.is_done = False
 
 
 class Memory:
-    """It must not refer to its storage, which it would keep alive."""
+    """It is either real, and holds its numbers, or pending, and none of its writes has been made.
 
-    def __init__(self, tensor: torch.Tensor, value: Value, has_content: bool) -> None:
-        view, count = View.of(tensor), element_count(tensor)
-        self.dtype = tensor.dtype
-        self.frame = view if view.covers(count) else View(0, (count,), (1,))
-        self.strokes = [Stroke(whole(self.frame.shape), value)]
-        self.has_content = has_content  # whether the steps start from what the storage holds
-        self.steps: list[Step] = []
+    It may outlive its storage, as a temporary that a pending write reads.
+    """
 
-    def read(self, tensor: torch.Tensor) -> list[Stroke]:
-        view = View.of(tensor)
-        strokes = None
-        if tensor.dtype == self.dtype:
-            if view == self.frame:
-                return self.strokes
-            if len(self.strokes) == 1:
-                return [Stroke(whole(view.shape), moved(self.strokes[0].value, self.frame, view))]
-            if (part := self.frame.box_of(view)) is not None:
-                strokes = _translated(self.strokes, self.frame, part, view)
-        return strokes or [Stroke(whole(view.shape), numbers(s.value for s in self.strokes))]
+    def __init__(self, tensor: torch.Tensor, value: Value, is_real: bool) -> None:
+        storage = tensor.untyped_storage()
+        self.picture = Picture(tensor, value)
+        self.byte_count = storage.nbytes()
+        self.is_shared = False  # with code that reads and writes it unseen, such as NumPy
+        self._count = element_count(tensor)
+        self._storage: Callable[[], torch.UntypedStorage | None] = weakref.ref(storage)
+        self._first_log = _Log()
+        self._first_log.is_done = is_real
 
-    def write(self, tensor: torch.Tensor, strokes: list[Stroke]) -> None:
-        view = View.of(tensor)
-        if tensor.dtype == self.dtype and view == self.frame:
-            self.strokes = list(strokes)
+    @property
+    def _log(self) -> _Log:
+        log = self._first_log
+        while log.successor:
+            log = log.successor
+        return log
+
+    @property
+    def is_real(self) -> bool:
+        return self._log.is_done
+
+    def give_up_storage(self) -> None:
+        self._storage = lambda: None
+
+    def put_off(self, step: Step, sources: list["Memory"]) -> None:
+        """For a pending memory, and a write that reads these other pending ones."""
+        for source in sources:
+            short, long = sorted((self._log, source._log), key=lambda log: len(log.steps))
+            if short is not long:
+                long.steps += short.steps
+                short.steps.clear()
+                short.successor = long
+        self._log.steps.append(step)
+
+    def realise(self) -> None:
+        log = self._log
+        if log.is_done:
             return
-        placed = None
-        if tensor.dtype == self.dtype:
-            placed = _translated(strokes, view, whole(view.shape), self.frame)
-        for stroke in placed or ():
-            self._paint(stroke)
-        if placed is None or len(self.strokes) > MOST_PARTS:
-            sources = (stroke.value for stroke in (*self.strokes, *strokes))
-            self.strokes = [Stroke(whole(self.frame.shape), numbers(sources))]
+        # Weak, so that a temporary goes with the last step that reads it.
+        flats: weakref.WeakKeyDictionary[Memory, torch.Tensor] = weakref.WeakKeyDictionary()
 
-    def _paint(self, new: Stroke) -> None:
-        """Joins neighbours that are alike, so that a loop over rows leaves one stroke."""
-        while len(self.strokes) > 1:
-            box, value = self.strokes[-1]
-            are_apart = value.identity is None or value.identity != new.value.identity
-            are_alike = value.init == new.value.init and not value.is_positional and are_apart
-            if not are_alike or (both := joined(box, new.box)) is None:
-                break
-            identity = None if value.identity is None else object()
-            new = Stroke(both, Value(value.init, value.draws | new.value.draws, identity))
-            self.strokes.pop()
-        self.strokes = [*(s for s in self.strokes if overlap(s.box, new.box) != s.box), new]
+        def flat_of(memory: Memory) -> torch.Tensor:
+            if memory not in flats:
+                flats[memory] = blank(memory._flat())
+            return flats[memory]
 
-    def _flat(self, storage: torch.UntypedStorage) -> torch.Tensor:
-        return torch.empty(0, dtype=self.dtype, device=storage.device).set_(storage)
+        flat_of(self)
+        while log.steps:
+            log.steps.popleft()(flat_of)
+        log.is_done = True
 
-    def realise(self, storage: torch.UntypedStorage) -> None:
-        """Makes the writes."""
-        if self.has_content and not self.steps:
-            return
-        flat = self._flat(storage)
-        if not self.has_content:
-            _blank(flat)
-        for step in self.steps:
-            step(flat)
-        self.has_content, self.steps = True, []
-
-    def snapshot(self, storage: torch.UntypedStorage) -> Callable[[], torch.Tensor]:
-        """A function that gives the storage as it is now, whatever is written to it later."""
-        steps = list(self.steps)
-        content = self._flat(storage).clone() if self.has_content else None
-        count, dtype = math.prod(self.frame.shape), self.dtype
-
-        def render() -> torch.Tensor:
-            flat = _blank(torch.empty(count, dtype=dtype)) if content is None else content.clone()
-            for step in steps:
-                step(flat)
-            return flat
-
-        return render
+    def _flat(self) -> torch.Tensor:
+        if (storage := self._storage()) is None:
+            return torch.empty(self._count, dtype=self.picture.dtype, device="cpu")
+        return flat_tensor(storage, self.picture.dtype)

@@ -3,53 +3,18 @@
 import itertools
 import math
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 
+from .._fill import DTYPES
 from . import values
-from .memory import Stroke
+from .calls import Call, swapped
+from .strokes import Stroke, painted
 from .values import UNSET, Init, Value
 from .views import whole
 
 Reader = Callable[[torch.Tensor], list[Stroke]]
-
-
-class Call:
-    def __init__(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.operator, self.args, self.kwargs = operator, args, kwargs
-        self.name: str = operator.overloadpacket.__name__.rstrip("_")
-
-    @cached_property
-    def named(self) -> dict[str, Any]:
-        schema = self.operator._schema.arguments
-        given = zip((each.name for each in schema), self.args, strict=False)
-        return {each.name: each.default_value for each in schema} | dict(given) | self.kwargs
-
-    @cached_property
-    def tensors(self) -> list[torch.Tensor]:
-        return tensors_in((self.args, self.kwargs))
-
-    @cached_property
-    def written(self) -> list[torch.Tensor]:
-        schema = self.operator._schema.arguments
-        return tensors_in(
-            [
-                self.named[each.name]
-                for each in schema
-                if each.alias_info and each.alias_info.is_write
-            ]
-        )
-
-    def swapped(self, swap: Callable[[torch.Tensor], Any]) -> tuple[Any, ...]:
-        """The arguments and the keyword arguments, with something else for each tensor."""
-        return tree_map_only(torch.Tensor, swap, (self.args, self.kwargs))  # type: ignore[no-any-return]
-
-
-def tensors_in(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 class Output(NamedTuple):
@@ -73,7 +38,7 @@ def _number(given: Any, read: Reader) -> Any:
 
 def fill_of(call: Call, read: Reader) -> Init | None:
     name = call.name.removeprefix("new_").removesuffix("_like")
-    if name.startswith("empty"):
+    if name in ("empty", "empty_strided", "empty_permuted"):
         return UNSET.init
     if name in ("zero", "zeros", "ones"):
         return {"type": "constant", "value": int(name == "ones")}
@@ -82,10 +47,13 @@ def fill_of(call: Call, read: Reader) -> Init | None:
         return None if number is None else values.constant(number).init
     if name in ("rand", "uniform"):
         low, high = call.named.get("from", 0.0), call.named.get("to", 1.0)
-        return {"type": "uniform", "low": low, "high": high} if low <= high else None
+        unit = {"type": "uniform", "low": low, "high": high}
+        return unit if low < high else values.constant(low).init if low == high else None
     if name in ("randn", "normal"):
-        mean, std = call.named.get("mean", 0.0), call.named.get("std", 1.0)
-        if not tensors_in((mean, std)) and std >= 0:
+        mean = _number(call.named.get("mean", 0.0), read)
+        std = _number(call.named.get("std", 1.0), read)
+        is_one_shape = len({tensor.shape for tensor in call.tensors}) <= 1
+        if is_one_shape and mean is not None and std is not None and std >= 0:
             return values.affine({"type": "normal", "mean": 0.0, "std": 1.0}, std, mean)
     if name == "eye":
         rows = call.named["n"]
@@ -96,12 +64,26 @@ def fill_of(call: Call, read: Reader) -> Init | None:
 # Transforms
 
 
+def _mapped(value: Value, function: Callable[[Any], Any]) -> Value:
+    """A function of a constant or a diagonal, with PyTorch's own rounding."""
+    assert value.init is not None
+    if value.kind == "constant":
+        return values.constant(function(value.init["value"]))
+    zero, gain = function(0), function(value.init["gain"])
+    is_diagonal = str(zero) in ("0", "0.0") and 0 < gain < 2**24
+    is_exact = is_diagonal and gain == values.rounded(gain, torch.float32)
+    return Value({**value.init, "gain": gain}) if is_exact else Value()
+
+
 def _converted(strokes: list[Stroke], old: torch.dtype, new: torch.dtype) -> list[Stroke]:
     def convert(value: Value) -> Value:
-        if value.init and value.kind == "constant":
-            return values.constant(torch.tensor(value.init["value"], dtype=old).to(new).item())
-        keeps = value is UNSET or (old.is_floating_point and new.is_floating_point)
-        return value if keeps else values.numbers([value])
+        def cast(number: Any) -> Any:
+            return torch.tensor(number, dtype=old, device="cpu").to(new).item()
+
+        if value.kind in ("constant", "diagonal"):
+            return _mapped(value, cast)
+        keeps = all(dtype.is_floating_point and dtype in DTYPES for dtype in (old, new))
+        return value if keeps or value.kind == "unset" else values.numbers([value])
 
     return strokes if old == new else [Stroke(box, convert(value)) for box, value in strokes]
 
@@ -148,7 +130,7 @@ def _concatenate(call: Call, read: Reader) -> Output | None:
     for piece, start in zip(pieces, starts, strict=False):
         for box, value in read(piece):
             span = (box[axis][0] + start, box[axis][1] + start)
-            strokes.append(Stroke((*box[:axis], span, *box[axis + 1 :]), value))
+            strokes = painted(strokes, Stroke((*box[:axis], span, *box[axis + 1 :]), value))
     return Output(strokes, pieces[0].dtype)
 
 
@@ -197,28 +179,34 @@ def _pointwise(call: Call, read: Reader) -> Output | None:
         if tensor.shape != largest.shape and (constants[id(tensor)] is None or not is_scalar):
             return None
 
+    if any(tensor.shape != largest.shape for tensor in call.written):
+        return None
+
     def run(samples: list[torch.Tensor]) -> torch.Tensor:
         """The operation itself, on a few numbers in place of the tensors that vary."""
         own = dict(zip(map(id, varying), samples, strict=True))
-        args, kwargs = call.swapped(
-            lambda t: own[id(t)] if id(t) in own else t.new_full([1][: t.ndim], constants[id(t)])
+        args, kwargs = swapped(
+            (call.args, call.kwargs),
+            torch.Tensor,
+            lambda t: own[id(t)] if id(t) in own else t.new_full([1][: t.ndim], constants[id(t)]),
         )
         return call.operator(*args, **kwargs)  # type: ignore[no-any-return]
 
     def result_of(inputs: list[Value]) -> Value:
         init = inputs[0].init
         if len(inputs) == 1 and init:
-            if inputs[0] is UNSET:
+            if inputs[0].kind == "unset":
                 return UNSET
-            if inputs[0].kind == "constant":
-                return values.constant(run([largest.new_full([1], init["value"])]).item())
+            if inputs[0].kind in ("constant", "diagonal"):
+                return _mapped(inputs[0], lambda x: run([largest.new_full([1], x)]).item())
             given = {
                 key: _X if each is varying[0] else constants.get(id(each), each)
                 for key, each in call.named.items()
             }
             if dtype.is_floating_point and (followed := _followed(init, call.name, given)):
-                is_random = followed["type"] != "constant"
-                return inputs[0]._replace(init=followed) if is_random else Value(followed)
+                if followed["type"] == "constant":
+                    return values.constant(values.rounded(followed["value"], dtype))
+                return inputs[0]._replace(init=followed)
         return values.along_curve(inputs, run)
 
     trial = run([tensor.new_ones([1][: tensor.ndim]) for tensor in varying])

@@ -12,7 +12,7 @@ from .values import Init
 _MOST_RUNS = 256
 
 
-def literal(number: float) -> float | str:
+def _literal(number: float) -> float | str:
     """JSON has no infinity, and its numbers lose the digits of large integers."""
     is_exact = math.isfinite(number) if isinstance(number, float) else abs(number) < 2**53
     return number if is_exact else str(number)
@@ -20,11 +20,9 @@ def literal(number: float) -> float | str:
 
 def _shortest(table: torch.Tensor) -> list[Any]:
     """The numbers in the fewest digits that give them back: half as many as an f64 prints."""
-    array = (
-        (table.float() if table.element_size() == 2 and table.is_floating_point() else table)
-        .numpy()
-        .ravel()
-    )
+    is_half = table.dtype in (torch.float16, torch.bfloat16)
+    # A copy, since NumPy would leave the model's storage unable to be resized.
+    array = table.to(torch.float32 if is_half else table.dtype, copy=True).numpy().ravel()
     if array.dtype == np.float32:
         exact = array.astype(np.float64)
         array = exact
@@ -38,7 +36,7 @@ def _shortest(table: torch.Tensor) -> list[Any]:
                 array = np.where(short.astype(np.float32) == exact, short, array)
     numbers: list[Any] = array.tolist()
     is_plain = array.dtype == bool or (np.abs(array.astype(np.float64)) < 2**53).all()
-    return numbers if is_plain else [literal(number) for number in numbers]
+    return numbers if is_plain else [_literal(number) for number in numbers]
 
 
 def constant(number: torch.Tensor) -> Init:

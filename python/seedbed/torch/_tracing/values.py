@@ -14,6 +14,8 @@ Init = Mapping[str, Any]
 # In place of a draw's number, for data that PyTorch did not make.
 OUTSIDE = -1
 
+RANDOM_KINDS = ("uniform", "normal", "truncated_normal", "orthogonal", "sparse")
+
 _STANDARD = NormalDist()
 _FAR = 100  # sigmas. A window that wide is the plain normal, bit for bit.
 
@@ -36,6 +38,10 @@ class Value(NamedTuple):
         return self.init["type"] if self.init else "numbers"
 
     @property
+    def is_random(self) -> bool:
+        return len(self.draws) > (OUTSIDE in self.draws)
+
+    @property
     def is_positional(self) -> bool:
         """Whether an element depends on where in the region it is."""
         return self.init is not None and "view" in self.init
@@ -48,13 +54,18 @@ def constant(number: Any) -> Value:
     return Value() if isinstance(number, complex) else Value({"type": "constant", "value": number})
 
 
+def rounded(number: Any, dtype: torch.dtype) -> Any:
+    """What a tensor holds that is filled with the number."""
+    return torch.empty((), dtype=dtype, device="cpu").fill_(number).item()
+
+
 def numbers(sources: Iterable[Value]) -> Value:
     return Value(None, frozenset().union(*(source.draws for source in sources)))
 
 
 def moved(value: Value, old: View, new: View) -> Value:
     """A value that was stated for one view's elements, for another's among them."""
-    if old.order() == new.order():
+    if value.kind in ("unset", "constant") or old.order() == new.order():
         return value
     init = value.init
     if init and value.is_positional:
@@ -98,8 +109,8 @@ def affine(init: Init, scale: float, shift: float) -> Init | None:
     kind = init["type"]
     if scale == 0:
         return {"type": "constant", "value": shift}
-    if kind in ("orthogonal", "diagonal"):
-        return None if shift else {**init, "gain": init["gain"] * scale}
+    if kind == "orthogonal":
+        return None if shift else {**init, "gain": init["gain"] * abs(scale)}
     if kind == "sparse":
         return None if shift else {**init, "init": affine(init["init"], scale, 0)}
     if kind == "log_uniform" and (shift or scale < 0 or "inverse_softplus" in init):
@@ -150,8 +161,8 @@ def _curve(value: Value) -> Curve | None:
     init = value.init
     if value.curve or not init or value.kind != "log_uniform" or "inverse_softplus" in init:
         return value.curve
-    logs = torch.linspace(math.log(init["low"]), math.log(init["high"]), 33, dtype=torch.float64)
-    return Curve(init, logs.exp())
+    ends = math.log(init["low"]), math.log(init["high"])
+    return Curve(init, torch.linspace(*ends, 33, dtype=torch.float64, device="cpu").exp())
 
 
 def along_curve(

@@ -1,6 +1,7 @@
 """Which elements of a storage a tensor has."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -44,6 +45,23 @@ def joined(a: Box, b: Box) -> Box | None:
     return hull if overlap(a, b) is None and volume(hull) == volume(a) + volume(b) else None
 
 
+def element_count(tensor: torch.Tensor) -> int:
+    """Of its storage."""
+    return tensor.untyped_storage().nbytes() // tensor.element_size()
+
+
+def strides_for(
+    shape: Sequence[int], like: torch.Tensor | None, order: torch.memory_format | None
+) -> Sequence[int]:
+    """Those that PyTorch gives a new tensor."""
+    is_preserved = order in (None, torch.preserve_format)
+    if is_preserved and like is not None and not like.is_contiguous():
+        view = View.of(like)
+        if view._replace(offset=0).covers(like.numel()):
+            return view.stride
+    return torch.empty(shape, device="meta", memory_format=None if is_preserved else order).stride()
+
+
 def _coalesced(axes: list[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
     runs: list[tuple[int, int]] = []
     for stride, size in axes:
@@ -68,6 +86,10 @@ class View(NamedTuple):
     def axes(self) -> list[tuple[int, int]]:
         """The stride and size of each axis that matters."""
         return [axis for axis in zip(self.stride, self.shape, strict=True) if axis[1] != 1]
+
+    def reach(self) -> int:
+        """From its first element to its last."""
+        return sum(stride * (size - 1) for stride, size in self.axes())
 
     def order(self) -> tuple[object, ...]:
         """Equal for views that list the same elements in the same order, whatever their shapes."""
@@ -96,8 +118,7 @@ class View(NamedTuple):
 
     def box_of(self, inner: "View") -> Box | None:
         """The box of this view that has exactly the elements of another, if there is one."""
-        reach = sum(stride * (size - 1) for stride, size in inner.axes())
-        first, last = self._index(inner.offset), self._index(inner.offset + reach)
+        first, last = self._index(inner.offset), self._index(inner.offset + inner.reach())
         box = tuple((a, b + 1) for a, b in zip(first, last, strict=True))
         fits = overlap(box, whole(self.shape)) == box
         return box if fits and self.cut(box).elements() == inner.elements() else None
