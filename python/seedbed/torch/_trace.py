@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from .._library import Error
+from .._library import Error, listed
 from .._plan import Plan, checked_seed
 from ._init import Device, allocate, init_
 from ._match import TracedPlan
-from ._slots import listed, slots_of
+from ._slots import slots_of
 from ._tracing.heap import Heap
 from ._tracing.layout import Layout
 from ._tracing.recorder import refuse_inside_a_trace
