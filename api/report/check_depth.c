@@ -2,15 +2,13 @@
 #include "judge.h"
 
 #include <math.h>
-#include <string.h>
 
 #define LEAST_SIGNAL 1e-3
 #define MOST_STD 100.0
-#define MOST_GRADIENT_RATIO 1e3
-#define MOST_GRADIENT_RATIO_AT_DEPTH 1e6
-#define MOST_GRADIENT_GAIN 1.1
+#define MOST_GRADIENT_THROUGH_TIME 1e3
 #define LEAST_GRADIENT_THROUGH_TIME 1e-6
 #define LEAST_RECURRENT_GAIN 0.8
+#define MOST_RECURRENT_GAIN 1.1
 
 /* One of the two ways in which the scale can run off. */
 typedef struct drift {
@@ -146,18 +144,50 @@ static bool is_scale_undone(const sb_standing *standing) {
     return standing->feeds_norm && !standing->feeds_other;
 }
 
-/* The gradient at the first time step over that at the last, or NaN. */
-static double gain_through_time(const sb_judge *judge, size_t row) {
+/* The least and the greatest gradient of a recurrent layer's steps. Which end each is at depends
+   on the layer's direction, and a step that the output does not depend on has none. */
+typedef struct step_range {
+    double least, most;
+} step_range;
+
+static step_range range_through_time(const sb_layer_row *layer) {
+    step_range range = {NAN, NAN};
+    for (size_t i = 0; i < layer->step_count; i++) {
+        double std = layer->steps[i].gradient_std;
+        if (std > 0)
+            range = (step_range){fmin(range.least, std), fmax(range.most, std)};
+    }
+    return range;
+}
+
+/* What its matrix multiplies a typical state's length by. NaN if there is nothing to report. */
+static double recurrent_gain(const sb_judge *judge, size_t row) {
     const sb_layer_row *layer = &judge->layers[row];
-    if (layer->step_count == 0 || judge->standings[row].is_blamed)
-        return NAN;
-    double last = layer->steps[layer->step_count - 1].gradient_std;
-    return last > 0 ? layer->steps[0].gradient_std / last : NAN;
+    const sb_parameter_row *matrix = sb_layer_parameter(layer, "recurrent");
+    return matrix && !judge->standings[row].is_blamed ? matrix->std * sqrt(layer->fan_out) : NAN;
+}
+
+static bool explodes_through_time(const sb_judge *judge, size_t row) {
+    step_range range = range_through_time(&judge->layers[row]);
+    return recurrent_gain(judge, row) > MOST_RECURRENT_GAIN && range.most > 1 &&
+           range.most > MOST_GRADIENT_THROUGH_TIME * range.least;
+}
+
+/* Any cell forgets in the end. That is the init's fault only if its matrix shrinks the state. */
+static bool forgets(const sb_judge *judge, size_t row) {
+    step_range range = range_through_time(&judge->layers[row]);
+    return sb_layer_is(&judge->layers[row], "rnn") &&
+           recurrent_gain(judge, row) < LEAST_RECURRENT_GAIN &&
+           range.least < LEAST_GRADIENT_THROUGH_TIME * range.most;
 }
 
 static size_t explain_time(sb_text *cause, sb_text *change, const sb_judge *judge, size_t row) {
-    sb_text_format(cause, "going back through %zu time steps multiplies the gradient by %.3g",
-                   judge->layers[row].step_count, gain_through_time(judge, row));
+    step_range range = range_through_time(&judge->layers[row]);
+    sb_text_format(cause,
+                   "its recurrent weights have a gain of %.3g, and over %zu time steps the "
+                   "gradient's std ranges from %.3g to %.3g",
+                   recurrent_gain(judge, row), judge->layers[row].step_count, range.least,
+                   range.most);
     sb_text_add(change, "give it \"recurrent_init\": \"orthogonal\"");
     return row;
 }
@@ -166,19 +196,10 @@ size_t sb_check_exploding(sb_judge *judge, sb_text *cause, sb_text *change) {
     for (size_t row = 0; row < judge->count; row++) {
         if (std_of(&judge->layers[row]) > MOST_STD && !is_scale_undone(&judge->standings[row]))
             return explain(cause, change, judge, &GROWTH, row);
-        if (gain_through_time(judge, row) > MOST_GRADIENT_RATIO)
+        if (explodes_through_time(judge, row))
             return explain_time(cause, change, judge, row);
     }
     return SB_NO_ROW;
-}
-
-/* Any cell forgets in the end. That is the init's fault only if its matrix shrinks the state. */
-static bool forgets(const sb_judge *judge, size_t row) {
-    const sb_layer_row *layer = &judge->layers[row];
-    const sb_parameter_row *matrix = sb_layer_parameter(layer, "recurrent");
-    return sb_layer_is(layer, "rnn") && matrix &&
-           matrix->std * sqrt(layer->fan_out) < LEAST_RECURRENT_GAIN &&
-           gain_through_time(judge, row) < LEAST_GRADIENT_THROUGH_TIME;
 }
 
 /* A branch or an output layer may start as small as it likes. */
@@ -192,80 +213,4 @@ size_t sb_check_vanishing(sb_judge *judge, sb_text *cause, sb_text *change) {
             return explain_time(cause, change, judge, row);
     }
     return SB_NO_ROW;
-}
-
-static size_t explain_overflow(sb_text *cause, sb_text *change, const sb_judge *judge, size_t row,
-                               const sb_spread *spread) {
-    const char *dtype = judge->report->info.dtype;
-    bool is_half = strcmp(dtype, "f16") == 0;
-    const char *what = spread == &judge->layers[row].gradient ? "gradients" : "outputs";
-    if (spread->nonfinite > 0)
-        sb_text_format(cause, "%.3g%% of its %s are NaN or infinite in %s", 100 * spread->nonfinite,
-                       what, SB_SHOW(dtype));
-    else
-        sb_text_format(cause, "%.3g%% of its %s are past 65504, the most that f16 holds",
-                       100 * spread->f16_overflow, what);
-    sb_text_add(change, judge->has_bad_signal ? "fix the findings above first"
-                                              : "make its weights, or what it takes, smaller");
-    if (is_half || !(spread->nonfinite > 0))
-        sb_text_add(change, "; bf16 has the range of f32");
-    return row;
-}
-
-size_t sb_check_overflow(sb_judge *judge, sb_text *cause, sb_text *change) {
-    for (size_t row = 0; row < judge->count; row++) {
-        const sb_spread *outputs = &judge->layers[row].activation;
-        if (outputs->nonfinite > 0 || outputs->f16_overflow > 0)
-            return explain_overflow(cause, change, judge, row, outputs);
-    }
-    /* The size of the backward signal is arbitrary, so it counts only in the model's own dtype. */
-    bool is_half = strcmp(judge->report->info.dtype, "f16") == 0;
-    for (size_t row = judge->count; row-- > 0;) {
-        const sb_spread *gradients = &judge->layers[row].gradient;
-        if (gradients->nonfinite > 0 || (is_half && gradients->f16_overflow > 0))
-            return explain_overflow(cause, change, judge, row, gradients);
-    }
-    return SB_NO_ROW;
-}
-
-/* NaN for a layer with no matrix, or whose gradient a layer of zeros holds back. */
-static double gradient_norm_of(const sb_layer_row *layer) {
-    const sb_parameter_row *weight = sb_layer_parameter(layer, "weight");
-    return weight && weight->gradient_norm > 0 ? weight->gradient_norm : NAN;
-}
-
-/* With batch norm, gradients grow a little at each layer of a sound network too. In ResNet-152
-   that comes to some thousands. */
-static double most_ratio_between(const sb_judge *judge, size_t first, size_t last) {
-    double ratio = 1;
-    for (size_t row = first; row < last; row++)
-        ratio *= sb_layer_parameter(&judge->layers[row], "weight") ? MOST_GRADIENT_GAIN : 1;
-    return fmin(fmax(ratio, MOST_GRADIENT_RATIO), MOST_GRADIENT_RATIO_AT_DEPTH);
-}
-
-/* A branch may start with as small a gradient as it likes. */
-size_t sb_check_unbalanced(sb_judge *judge, sb_text *cause, sb_text *change) {
-    size_t least = SB_NO_ROW;
-    size_t most = SB_NO_ROW;
-    double low = INFINITY;
-    double high = 0;
-    for (size_t row = 0; row < judge->count; row++) {
-        double norm = gradient_norm_of(&judge->layers[row]);
-        if (norm < low && !judge->layers[row].in_branch)
-            low = norm, least = row;
-        if (norm > high)
-            high = norm, most = row;
-    }
-    if (judge->has_bad_signal || least == SB_NO_ROW || most == SB_NO_ROW)
-        return SB_NO_ROW;
-    size_t first = least < most ? least : most;
-    if (high <= low * most_ratio_between(judge, first, least < most ? most : least))
-        return SB_NO_ROW;
-    sb_text_format(cause, "the gradient norm is %.3g at %s", high,
-                   SB_SHOW(judge->layers[most].name));
-    sb_text_format(cause, " and %.3g at %s, so no one learning rate suits both", low,
-                   SB_SHOW(judge->layers[least].name));
-    sb_text_add(change, "calibrate; if each std is near 1 already, the depth itself makes the "
-                        "gradient grow, so use residual blocks whose branches start at zero");
-    return first;
 }

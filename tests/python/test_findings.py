@@ -186,9 +186,13 @@ def test_batch_norm_rescues_nothing_in_eval_mode():
     ("init", "codes"),
     [(normal(0.01), ["vanishing"]), (normal(0.25), ["exploding"]), ("orthogonal", [])],
 )
-def test_gradients_through_time(init, codes):
+@pytest.mark.parametrize("bidirectional", [False, True])
+def test_gradients_through_time(init, codes, bidirectional):
     rnn = {"name": "rnn", "type": "rnn", "out": 64, "recurrent_init": init, "sequence": False}
-    layout = {"input": [80, 16], "layers": [rnn, linear("head", 10)]}
+    layout = {
+        "input": [120, 16],
+        "layers": [rnn | {"bidirectional": bidirectional}, linear("head", 10)],
+    }
     assert found(layout, batch_size=32) == [(code, "rnn") for code in codes]
 
 

@@ -221,6 +221,12 @@ def test_the_lstm_example_has_no_findings():
     assert found(model, torch.randint(10000, (4, 35))) == []
 
 
+def test_a_gradient_that_enters_at_the_first_step_has_not_exploded():
+    lstm = nn.LSTM(32, 8, batch_first=True, bidirectional=True)
+    model = Model(lambda model, x: model.lstm(x)[1][0][-1], lstm=lstm)
+    assert found(model, torch.randn(4, 40, 32)) == []
+
+
 def test_equal_samples_are_not_taken_for_a_lost_signal():
     assert found(mlp(), torch.ones(8, 64)) == []
 
@@ -436,6 +442,24 @@ def test_zero_and_frozen_weights_stay_and_tied_ones_are_scaled_once():
     model[4].weight = model[2].weight
     nn.init.zeros_(model[6].weight)
     assert list(calibrate(model, torch.randn(32, 64)).scales) == ["2.weight"]
+
+
+def test_an_embedding_that_is_also_the_head_stays():
+    model, batch = transformer("gpt2"), tokens()
+
+    scales = calibrate(model, batch).scales
+
+    assert "transformer.h.0.attn.c_attn.weight" in scales
+    assert "transformer.wte.weight" not in scales
+    assert found(model, batch) == []
+
+
+def test_calibrating_under_autocast():
+    model, batch = mlp(0.01), torch.randn(32, 64)
+    with torch.autocast("cpu", torch.bfloat16):
+        calibrate(model, batch)
+        assert model[0](batch).std().item() == pytest.approx(1, abs=0.02)
+        assert probe(model, batch)["dtype"] == "bf16"
 
 
 def planned_mlp(seed, dtype=torch.float32):

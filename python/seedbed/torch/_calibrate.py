@@ -41,15 +41,16 @@ def _projections(module: Any, args: Any, kwargs: Any) -> Iterator[tuple[Any, _Ou
     if kinds.kind_of(module) in kinds.RECURRENT:
         inputs = next(running.tensors_in((args, kwargs)))
         for name in ("weight_ih", "weight_ih_l0", "weight_ih_l0_reverse"):
-            yield (weight := own.get(name)), partial(linear, inputs, weight)
+            if name in own:
+                yield own[name], partial(linear, inputs, own[name])
         return
     if not isinstance(module, nn.MultiheadAttention):
         yield own.get("weight"), output
         return
     given = dict(zip(("query", "key", "value"), args, strict=False)) | kwargs
     for prefix, key in {"in": "query", "q": "query", "k": "key", "v": "value"}.items():
-        weight = own.get(f"{prefix}_proj_weight")
-        yield weight, partial(linear, given[key], weight)
+        if (weight := own.get(f"{prefix}_proj_weight")) is not None:
+            yield weight, partial(linear, given[key], weight)
     yield module.out_proj._parameters.get("weight"), output
 
 
@@ -63,6 +64,15 @@ def _most_scale(name: str, parameter: Tensor) -> float:
     return 1 / size if size > 1 + _TOLERANCE else 1
 
 
+def _tied_embeddings(model: nn.Module) -> set[Tensor]:
+    """Rows of std 1 would give the head that shares them logits of std √width."""
+
+    def weights_of(kind: type[nn.Module]) -> set[Tensor]:
+        return {w for each in model.modules() if isinstance(each, kind) for w in each.parameters()}
+
+    return weights_of(nn.Embedding) & weights_of(nn.Linear)
+
+
 class _Fitter:
     """Tries scales on copies of the weights, so that a failure leaves the model as it was."""
 
@@ -71,14 +81,14 @@ class _Fitter:
         self._names: dict[Tensor, str] = {each: name for name, each in model.named_parameters()}
         self._originals: dict[Tensor, Tensor] = {}
         self._stack = stack
+        self._tied = _tied_embeddings(model)
         for module in model.modules():
             if kinds.kind_of(module) in kinds.MATRIX_LAYERS:
                 stack.enter_context(module.register_forward_pre_hook(self._visit, with_kwargs=True))
 
     def _is_free(self, parameter: Tensor) -> bool:
-        return (
-            parameter.requires_grad and parameter not in self._originals and bool(parameter.any())
-        )
+        is_settled = parameter in self._originals or parameter in self._tied
+        return parameter.requires_grad and not is_settled and bool(parameter.any())
 
     def _try(self, parameter: Tensor, scale: float) -> None:
         if parameter not in self._originals:
@@ -86,6 +96,7 @@ class _Fitter:
             self._stack.callback(setattr, parameter, "data", parameter.data)
         scale = self.scales[self._names[parameter]] = float(f"{scale:.7g}")
         parameter.data = self._originals[parameter] * scale
+        torch.clear_autocast_cache()
 
     def _visit(self, module: nn.Module, args: Any, kwargs: Any) -> None:
         for name, parameter in module.named_parameters():

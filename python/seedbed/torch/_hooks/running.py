@@ -102,8 +102,10 @@ def trial(model: nn.Module, mode: str, seed: int) -> Iterator[None]:
     try:
         with torch.inference_mode(False), _seeded(model, seed):
             model.train(mode == "train")
+            torch.clear_autocast_cache()
             yield
     finally:
+        torch.clear_autocast_cache()  # whose copies may be of other values, or lack gradients
         for module, was_training, buffers in modules:
             module.training = was_training
             module._buffers.update(buffers)
