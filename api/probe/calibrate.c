@@ -13,8 +13,8 @@
 /* A scale that is this near 1 is left out, so that calibrating again changes nothing. */
 static const double NEAR_ONE = 1e-3;
 
-/* What is added to a layer's output may have this std, so that most of that is its input's. */
-static const double MOST_ADDED_STD = 0.5;
+/* What is added to a layer's output may have this RMS, so that most of that is its input's. */
+static const double MOST_ADDED_SIZE = 0.5;
 
 typedef struct calibration {
     sb_trial *trial;
@@ -41,8 +41,13 @@ static double fixed_scale(const sb_binding *binding, const sb_op *op, const sb_s
     double rms = sqrt(sb_mean_square(values));
     if (op->kind == SB_OP_NORM)
         return binding->slot == SB_WEIGHT && !sb_node_ends_branch(binding->node) ? 1 / rms : 1;
-    if (binding->slot == SB_BIAS || op->kind == SB_OP_PLACE)
-        return fmin(1, MOST_ADDED_STD / sqrt(values->variance));
+    if (binding->slot == SB_BIAS || op->kind == SB_OP_PLACE) {
+        /* An output layer's bias may be far from 0 on purpose, as the prior of a rare class. */
+        const sb_layer *layer = binding->node->layer;
+        bool is_output =
+            layer->kind != SB_RNN && sb_layer_is_last(layer, layer->layout, SB_MATRIX_LAYERS);
+        return fmin(1, MOST_ADDED_SIZE / (is_output ? sqrt(values->variance) : rms));
+    }
     /* A step must not make a typical state longer. */
     return op->kind == SB_OP_RECUR ? fmin(1, 1 / (rms * sqrt((double)op->width))) : 1;
 }
@@ -63,8 +68,9 @@ static void scale_fixed(const calibration *c) {
 }
 
 /* The s at which s * product + bias has a variance of 1. It is not finite if the product is 0. */
-static double unit_scale(sb_team *team, sb_rows product, const float *bias) {
-    sb_summary summary = sb_summarise(team, product);
+static double unit_scale(sb_team *team, sb_rows product, size_t places, const float *bias) {
+    sb_summary summary = sb_summarise(
+        team, (sb_rows){product.values, product.count / places, places * product.width});
     float *sums = bias ? sb_team_allocate(team, product.width, sizeof *sums) : NULL;
     double covariance = 0;
     double rest = 1;
@@ -91,7 +97,7 @@ static void see_output(void *context, size_t index, float *values) {
     const float *bias = op->parameters[SB_BIAS];
     sb_rows product = {values, program->graph.samples * op->places, op->width};
     double scale = choose(c, &program->bindings[program->notes[index].bindings[SB_WEIGHT]],
-                          unit_scale(team, product, bias));
+                          unit_scale(team, product, op->places, bias));
     sb_rescale(team, values, product.count, product.width, (float)scale, bias);
 }
 

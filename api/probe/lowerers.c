@@ -3,6 +3,8 @@
 
 #include <stdio.h>
 
+enum { MOST_STEPS = 1000000 };
+
 static const double MOST_TAPS = 1 << 24; /* each thread lists them */
 
 static bool has_channels_first(const sb_lowering *l) {
@@ -181,7 +183,6 @@ static const sb_node_tensor *add_cell(sb_lowering *l, const sb_node_tensor *tens
 }
 
 static sb_status lower_rnn(sb_lowering *l, sb_error *error) {
-    (void)error;
     const sb_node *node = l->node;
     bool is_bidirectional = node->settings.is_bidirectional;
     sb_flow both = node->input;
@@ -189,7 +190,9 @@ static sb_status lower_rnn(sb_lowering *l, sb_error *error) {
     both.sizes[both.rank - 1] = node->output.sizes[node->output.rank - 1];
     one.sizes[one.rank - 1] = both.sizes[both.rank - 1] >> is_bidirectional;
     keep_last_axis(l);
-    add_copy(l, &node->input); /* whose gradient has nothing from a shortcut in it */
+    /* The copy's gradient has nothing from a shortcut in it. */
+    SB_TRY(sb_builder_count(&l->step_count, add_copy(l, &node->input)->places, MOST_STEPS,
+                            "time steps to report", node->path, error));
     l->program->notes[l->value].input_of = node;
     for (const sb_node_tensor *tensor = node->tensors; tensor;) {
         size_t input = l->value;
@@ -250,7 +253,10 @@ static sb_status lower_layer_norm(sb_lowering *l, sb_error *error) {
 
 static sb_status lower_prelu(sb_lowering *l, sb_error *error) {
     (void)error;
-    put_channels_last(l);
+    if (l->node->settings.is_by_channel)
+        put_channels_last(l);
+    else
+        put_units_last(l);
     add(l, SB_OP_PRELU);
     bind_learned(l);
     return SB_OK;

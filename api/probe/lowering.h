@@ -10,8 +10,9 @@ typedef struct sb_lowering {
     const sb_network *network;
     bool is_training;
     const sb_node *node;
-    size_t value;    /* the op that gives the node's input, and in the end its output */
-    size_t *outputs; /* of the nodes so far */
+    size_t value;        /* the op that gives the node's input, and in the end its output */
+    size_t *outputs;     /* of the nodes so far */
+    uint64_t step_count; /* of their recurrent layers */
 } sb_lowering;
 
 typedef sb_status sb_lowerer(sb_lowering *lowering, sb_error *error);

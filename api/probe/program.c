@@ -112,6 +112,8 @@ void sb_lower_bind(sb_lowering *lowering, size_t op, size_t slot, const sb_node_
         binding.order = matrix_order(user, &entry->tensor, &tensor->geometry, network->framework);
         binding.units = lowering->node->type == SB_EMBEDDING ? 0 : user->width;
     }
+    if (slot == SB_BIAS && tensor->geometry.batch) /* MATLAB has the groups last */
+        binding.order = sb_order_transposed(user->width / user->groups, user->groups);
     user->parameter_sizes[slot] = entry->element_count;
     program->notes[op].bindings[slot] = program->binding_count;
     program->bindings[program->binding_count++] = binding;
@@ -130,7 +132,8 @@ static sb_status check_types(const sb_network *network, sb_error *error) {
                        "or use seedbed.torch.probe");
     if (!network->input.rank)
         return SB_FAIL(error, SB_INVALID_LAYOUT, SB_FIELD(NULL, "input"),
-                       "missing; expected one sample's shape, such as [784] or [3, 32, 32]");
+                       "missing; expected one sample's shape, such as [784] or [3, 32, 32]. If the "
+                       "layers do not simply follow on, use seedbed.torch.probe");
     return SB_OK;
 }
 

@@ -44,10 +44,8 @@ static float *stored_values(const making *m, const sb_entry *entry) {
     return values;
 }
 
-static void make(void *context, uint64_t task) {
-    const making *m = context;
+static void make(const making *m, const sb_binding *binding) {
     sb_program *program = &m->trial->program;
-    const sb_binding *binding = &program->bindings[task];
     const sb_entry *entry = &m->trial->network.plan->entries[binding->entry];
     float *values = stored_values(m, entry);
     if (values && !sb_order_is_kept(&binding->order)) {
@@ -60,12 +58,29 @@ static void make(void *context, uint64_t task) {
     program->graph.ops[binding->op].parameters[binding->slot] = values;
 }
 
+/* Such a tensor is worth all the threads, and takes long enough that a caller may give up. */
+static bool is_slow(const sb_trial *t, const sb_binding *binding) {
+    const sb_entry *entry = &t->network.plan->entries[binding->entry];
+    return entry->element_count > 1 << 21 && sb_has_orthogonal(&entry->tensor);
+}
+
+static void make_if_quick(void *context, uint64_t task) {
+    const making *m = context;
+    const sb_binding *binding = &m->trial->program.bindings[task];
+    if (!is_slow(m->trial, binding))
+        make(m, binding);
+}
+
 void sb_trial_make_weights(sb_trial *trial) {
+    const sb_program *program = &trial->program;
     sb_team *team = &trial->team;
     making m = {trial, {sb_slab_cache_create(0, false), 1, {is_stopped, &team}}};
-    if (m.slabs.cache)
-        sb_trial_each_binding(trial, make, &m);
-    else
+    if (!m.slabs.cache)
         team->result = SB_FILL_NO_MEMORY;
+    sb_trial_each_binding(trial, make_if_quick, &m);
+    m.slabs.threads = team->threads;
+    for (size_t i = 0; i < program->binding_count; i++)
+        if (is_slow(trial, &program->bindings[i]) && sb_team_goes_on(team))
+            make(&m, &program->bindings[i]);
     sb_slab_cache_free(m.slabs.cache);
 }

@@ -273,6 +273,7 @@ static sb_status read_keras_slopes(sb_flow *out, const sb_reading *reading, sb_e
 sb_status sb_read_prelu(sb_reading *reading, sb_error *error) {
     sb_sizes sizes = ONE_OF_EACH;
     sizes.kernel = (sb_flow){.rank = 1, .sizes = {1}};
+    reading->node->settings.is_by_channel = reading->given[SB_KEY_IN].item != NULL;
     if (reading->builder->framework == SB_KERAS)
         SB_TRY(read_keras_slopes(&sizes.kernel, reading, error));
     else if (reading->given[SB_KEY_IN].item)

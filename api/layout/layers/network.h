@@ -35,9 +35,10 @@ typedef struct sb_sliding {
 typedef struct sb_settings {
     sb_sliding sliding;
     uint64_t groups;
-    size_t span;   /* a layer_norm or rms_norm works over so many of the last axes */
-    double number; /* a slope, a rate or an epsilon */
-    bool is_approximate;
+    size_t span;         /* a layer_norm or rms_norm works over so many of the last axes */
+    double number;       /* a slope, a rate or an epsilon */
+    bool is_approximate; /* a gelu */
+    bool is_by_channel;  /* a prelu */
     bool has_padding_row;
     uint64_t padding_row;
     uint64_t levels;
@@ -48,7 +49,7 @@ typedef struct sb_node_tensor {
     struct sb_node_tensor *next;
     const char *name; /* which is an alias, if it is tied */
     unsigned roles;
-    sb_geometry geometry; /* of a weight, with its true fans */
+    sb_geometry geometry; /* of it or its weight, with the true fans */
 } sb_node_tensor;
 
 /* Any layer but a group, a repeat or a tensor. */
