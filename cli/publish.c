@@ -26,7 +26,8 @@ static bool is_weights(const char *name) {
 /* NULL for a file to take or a folder to enter. In the Hub's cache every file is a link. */
 static const char *reason_to_leave(const FTSENT *entry) {
     struct stat target;
-    if (*entry->fts_name == '.')
+    /* Windows hides the second kind, which it puts beside each download in WSL. */
+    if (*entry->fts_name == '.' || strstr(entry->fts_name, ":Zone.Identifier"))
         return "hidden";
     if (entry->fts_info == FTS_D)
         return NULL;

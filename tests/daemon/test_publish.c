@@ -11,7 +11,7 @@ static void make_snapshot(void) {
               "printf '{\"dtype\": \"float32\"}' >../blobs/1; ln -s ../blobs/1 config.json\n"
               "printf '\\0\\377' >sub/tokenizer.model; touch .token .git/HEAD sub/a.PTH\n"
               "ln -s ../blobs/absent model.safetensors; ln -s .. up; mkfifo pipe\n"
-              "touch model.safetensors.index.json");
+              "touch model.safetensors.index.json a:Zone.Identifier");
     assert_int_equal(made.status, 0);
 }
 
@@ -22,6 +22,7 @@ static void a_folder_is_published_without_its_weights(void **state) {
     result done = seedbed(PUBLISH "--files snapshot/ --dtype f64 --store store");
     assert_string_equal(done.err, "left out  .git (hidden)\n"
                                   "left out  .token (hidden)\n"
+                                  "left out  a:Zone.Identifier (hidden)\n"
                                   "took      config.json (20 bytes)\n"
                                   "left out  model.safetensors (weights)\n"
                                   "left out  model.safetensors.index.json (weights)\n"

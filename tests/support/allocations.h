@@ -16,7 +16,8 @@ static bool is_refused(void) {
     return true;
 }
 
-// NOLINTBEGIN(misc-definitions-in-headers,bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names
+// NOLINTBEGIN(misc-definitions-in-headers,bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp):
+// the linker's names
 #define WRAP(function, parameters, arguments)                                                      \
     void *__real_##function parameters;                                                            \
     void *__wrap_##function parameters;                                                            \
