@@ -101,7 +101,7 @@ bool sb_strokes_add(sb_launcher *launcher, const sb_gpu_job *job, const sb_gpu_l
     stroke.index = sb_box_locate(layer->box, whole, tensor->rank, 0);
     stroke.address = job->address +
                      sb_box_locate(layer->box, layer->frame, tensor->rank, 0) * stroke.element_size;
-    sb_gpu_axis axes[SB_MOST_AXES];
+    sb_gpu_axis axes[SB_MOST_AXES] = {0};
     find_rows(&stroke, axes, layer, whole, tensor->rank);
     if (stroke.axis_count == 0 && stroke.items == SB_GPU_QUADS && stroke.mask == SB_MASK_NONE)
         return add_drawn_row(launcher, stroke);

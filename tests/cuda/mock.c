@@ -44,7 +44,8 @@ static struct allocation {
 } allocations[MOST];
 static mock_state state;
 static bool is_initialized;
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* cmocka jumps out of a crash with this held. The next test must then abort, and not hang. */
+static pthread_mutex_t lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 static _Thread_local CUcontext stack[MOST];
 static _Thread_local int depth;
 
@@ -62,8 +63,7 @@ static void unlock(pthread_mutex_t **held) { pthread_mutex_unlock(*held); }
 
 #define LOCKED                                                                                     \
     __attribute__((cleanup(unlock), unused)) pthread_mutex_t *held = &lock;                        \
-    pthread_mutex_lock(&lock);                                                                     \
-    REQUIRE(is_initialized)
+    REQUIRE(pthread_mutex_lock(&lock) == 0 && is_initialized)
 
 #define MAY_FAIL                                                                                   \
     LOCKED;                                                                                        \

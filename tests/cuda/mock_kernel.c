@@ -1,6 +1,10 @@
 /* What engine/cuda/kernel/entry.cu does, one thread after another. */
 #include "mock.h"
 
+/* With every round inlined and sanitized, this file would take minutes to compile. */
+#undef SB_INLINE
+#define SB_INLINE static inline
+
 #include "cuda/kernel/thread.h"
 
 void mock_run_group(const sb_gpu_launch *launch, uint32_t group, uint32_t groups,

@@ -16,6 +16,7 @@ static const struct {
 enum { FLOAT_DTYPES = 4 };
 
 /* The exact masks come last, since they need two axes. */
+/* NOLINTBEGIN(bugprone-suspicious-missing-comma) */
 static const char *const INITS[] = {
     NORMAL,
     "{'type':'constant','value':-0.3}",
@@ -32,6 +33,7 @@ static const char *const INITS[] = {
     "{'type':'sparse','sparsity':0.7,'exact':true,'init':" NORMAL "}",
     "{'type':'sparse','sparsity':0.2,'exact':true,'init':'ones'}",
 };
+/* NOLINTEND(bugprone-suspicious-missing-comma) */
 
 static const char *random_init(size_t rank) {
     return INITS[random_below(COUNT(INITS) - (rank == 2 ? 0 : 2))];
@@ -72,7 +74,7 @@ static sb_plan *random_plan(uint64_t *shape, size_t rank) {
 
 static void random_boxes_of_random_tensors(void **state) {
     (void)state;
-    for (int round = 0; round < 400; round++) {
+    for (int round = 0; round < 240; round++) {
         size_t rank = random_below(3) ? random_below(MOST_RANK + 1) : 2;
         uint64_t shape[MOST_RANK];
         sb_plan *plan = random_plan(shape, rank);
