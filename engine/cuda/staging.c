@@ -20,7 +20,6 @@ typedef struct chunk {
     size_t size;
     piece pieces[MOST_PIECES];
     size_t piece_count;
-    _Atomic bool lacks_memory;
 } chunk;
 
 static bool fail_for_memory(sb_gpu_queue *queue) {
@@ -28,19 +27,16 @@ static bool fail_for_memory(sb_gpu_queue *queue) {
     return false;
 }
 
-static void make_piece(void *context, uint64_t task) {
-    chunk *c = context;
+static bool make_piece(void *context, uint64_t task) {
+    const chunk *c = context;
     const piece *p = &c->pieces[task];
     size_t size = sb_dtypes[p->job->job.dtype].size;
-    if (sb_fill(c->bytes + p->chunk_offset, &p->job->job, p->job_offset / size, p->size / size) !=
-        SB_FILLED)
-        c->lacks_memory = true;
+    return sb_fill(c->bytes + p->chunk_offset, &p->job->job, p->job_offset / size,
+                   p->size / size) == SB_FILLED;
 }
 
 static bool send_chunk(chunk *c) {
-    sb_parallel_each(c->piece_count, sb_parallel_threads(c->threads, c->piece_count), make_piece,
-                     c);
-    if (c->lacks_memory)
+    if (sb_parallel_spawn(c->piece_count, c->threads, make_piece, c, &(sb_stop){0}) != SB_FILLED)
         return fail_for_memory(c->queue);
     const sb_driver *driver = c->queue->gpu->driver;
     bool is_queued = true;
