@@ -1,5 +1,6 @@
 /* Fails the first allocation, then the second, and so on. Each run must say SB_NO_MEMORY or give
    the right bytes, and under the sanitizers must leak nothing. */
+#include "seedbed_model.h"
 #include "verdict.h"
 
 #include <cJSON.h>
@@ -144,10 +145,30 @@ static void every_allocation_may_fail(void **state) {
     sweep("{'tensors':[{'name':'a','key':'k','shape':[2],'init':'ones'}]}", OPTIONS(.dtype = "u8"));
 }
 
+static void so_may_those_of_a_model(void **state) {
+    (void)state;
+    const char *body = json("{'dtype':'f16','shard_size':1e5,'layout':" SAMPLE ",'files':{"
+                            "'config.json':'{\\'dtype\\':\\'x\\'}','a/b':{'base64':'AP8='}}}");
+    bool one_was_refused = true;
+    for (long allowed = 0; one_was_refused; allowed++) {
+        sb_model model = {0};
+        char *canonical = NULL;
+        allocations_left = allowed;
+        sb_status status = sb_model_parse(&model, body, strlen(body), NULL, NULL);
+        if (status == SB_OK)
+            status = sb_model_text(&canonical, &model, NULL);
+        one_was_refused = allocations_left < 0;
+        allocations_left = -1;
+        free(canonical);
+        sb_model_clear(&model);
+        assert_int_equal(status, one_was_refused ? SB_NO_MEMORY : SB_OK);
+    }
+}
+
 int main(void) {
     cJSON_InitHooks(&(cJSON_Hooks){__wrap_malloc, free});
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_allocation_may_fail),
+        cmocka_unit_test(every_allocation_may_fail), cmocka_unit_test(so_may_those_of_a_model),
         cmocka_unit_test(checkpoints_survive_each_failed_allocation)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

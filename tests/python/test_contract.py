@@ -40,6 +40,7 @@ LAYOUTS = sorted(
     path for path in [*ROOT.glob("examples/*.json"), *MODELS.glob("*.json")] if "." not in path.stem
 )
 PLAN = layout_of(tensor("w", [4, 3], normal()))
+LAYERS = {"input": [4], "layers": [layer("fc", "linear", 4, 3)]}
 
 # The request headers that should draw each documented success.
 HEADERS_FOR = {"206": {"Range": "bytes=1-8"}, "304": {"If-None-Match": "*"}}
@@ -78,15 +79,24 @@ def assert_as_documented(response, body, documented):
 
 @pytest.fixture
 def call(daemon):
-    """Calls an operation on a daemon that holds one plan and one file."""
-    layout = json.dumps(PLAN)
+    """Calls an operation on a daemon that holds one plan, one file and one model."""
+    model = {"layout": PLAN, "files": {"a/b.txt": "some text"}}
+    bodies = {"post": json.dumps(PLAN), "put": json.dumps(model)}
     for collection in ("/v1/plans", "/v1/files"):
-        request(daemon, "post", collection, layout)
+        request(daemon, "post", collection, bodies["post"])
+    request(daemon, "put", "/v1/models/lab/w", bodies["put"])
 
-    def call(method, route, headers=None):
-        stored = file_id(PLAN) if route.startswith("/v1/files") else plan_id(PLAN)
-        target = route.format(id=stored, name="w")
-        return request(daemon, method, target, layout if method == "post" else None, headers)
+    def call(method, route, status=None):
+        target = route.format(
+            id=file_id(PLAN) if route.startswith("/v1/files") else plan_id(PLAN),
+            owner="new" if status == "201" else "lab",
+            name="w",
+            revision="seed-1",
+            path="a" if "/tree/" in route else "a/b.txt",
+        )
+        runs_layers = route.startswith(("/v1/probe", "/v1/calibrate"))
+        body = json.dumps(LAYERS) if runs_layers else bodies.get(method)
+        return request(daemon, method, target, body, HEADERS_FOR.get(status))
 
     return call
 
@@ -102,7 +112,7 @@ def test_daemon_serves_a_valid_openapi_document(daemon):
 def test_operation_gives_every_documented_success(call, method, route):
     responses = API["paths"][route][method]["responses"]
     for status in sorted(responses.keys() - {"default"}):
-        response, body = call(method, route, HEADERS_FOR.get(status))
+        response, body = call(method, route, status)
 
         assert response.status == int(status), body
         assert_as_documented(response, body, responses[status])
@@ -110,7 +120,7 @@ def test_operation_gives_every_documented_success(call, method, route):
 
 @pytest.mark.parametrize(("method", "route"), OPERATIONS)
 def test_operation_fails_with_the_documented_problem(call, method, route):
-    response, body = call(method, f"{route}?sede=1")
+    response, body = call(method, f"{route}?seed=x")
 
     assert response.status == 400
     assert_as_documented(response, body, API["paths"][route][method]["responses"]["default"])

@@ -12,6 +12,7 @@ from ._fill import PLAIN, copy, fill, staged
 from ._match import Match, match
 from ._shards import is_distributed
 from ._slots import Complaints, Model, Names, Patterns, Slot, slots_of
+from ._tracing.recorder import refuse_inside_a_trace
 
 Device = torch.device | str | int
 
@@ -97,6 +98,7 @@ def init_(
         skip: leave these alone.
         device: for tensors on the meta device. By default, that of the mesh or the other tensors.
     """
+    refuse_inside_a_trace("init_")
     plan = as_plan(plan)
     seed = plan._seed(seed)
     only, skip = _reusable(only), _reusable(skip) or ()
