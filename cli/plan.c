@@ -1,6 +1,7 @@
 #include "command.h"
 #include "input.h"
 #include "progress.h"
+#include "table.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -8,7 +9,6 @@
 #include <string.h>
 
 enum { NAME, SHAPE, DTYPE, FAN_IN, FAN_OUT, SOURCE, INIT, COLUMN_COUNT };
-enum { WIDEST_COLUMN = 72 }; /* one long name must not push every row aside */
 
 static void describe_fan(sb_text *cell, double fan) {
     if (fan > 0)
@@ -17,81 +17,39 @@ static void describe_fan(sb_text *cell, double fan) {
         sb_text_add(cell, "-");
 }
 
-static void describe(sb_text cells[COLUMN_COUNT], const sb_tensor_info *tensor) {
-    sb_text_add(&cells[NAME], SB_SHOW(tensor->name));
-    sb_text_add(&cells[SHAPE], SB_SHOW_SHAPE(tensor->shape, tensor->rank));
-    sb_text_add(&cells[DTYPE], tensor->dtype);
-    describe_fan(&cells[FAN_IN], tensor->fan_in);
-    describe_fan(&cells[FAN_OUT], tensor->fan_out);
-    sb_text_add(&cells[SOURCE], tensor->set_by);
-    if (tensor->scaled_by && strcmp(tensor->scaled_by, tensor->set_by) != 0)
-        sb_text_format(&cells[SOURCE], " * %s", tensor->scaled_by);
-    sb_text_add(&cells[INIT], tensor->init);
-    if (tensor->part_count == 1)
-        sb_text_format(&cells[INIT], ", and a part of %s", tensor->last_part_init);
-    else if (tensor->part_count > 1)
-        sb_text_format(&cells[INIT], ", and %zu parts, the last of %s", tensor->part_count,
-                       tensor->last_part_init);
-    if (strcmp(tensor->key, tensor->name) != 0)
-        sb_text_format(&cells[INIT], "; key %s", SB_SHOW(tensor->key));
-    for (size_t i = 0; i < tensor->alias_count; i++)
-        sb_text_format(&cells[INIT], "%s%s", i ? ", " : "; also ", SB_SHOW(tensor->aliases[i]));
-}
-
-/* Row 0 is the heading. The cells keep their memory from row to row. */
-static sb_status fill_row(sb_text cells[COLUMN_COUNT], const sb_plan *plan, size_t row,
-                          sb_error *error) {
-    static const char *const HEADINGS[COLUMN_COUNT] = {"TENSOR",  "SHAPE",  "DTYPE",      "FAN IN",
-                                                       "FAN OUT", "SET BY", "INITIALIZER"};
-    for (size_t column = 0; column < COLUMN_COUNT; column++) {
-        cells[column].length = 0;
-        sb_text_add(&cells[column], row ? "" : HEADINGS[column]);
-    }
-    if (row) {
-        sb_tensor_info tensor = sb_tensor_describe(plan, row - 1);
-        describe(cells, &tensor);
-    }
-    for (size_t column = 0; column < COLUMN_COUNT; column++)
-        if (cells[column].failed)
-            return SB_FAIL_MEMORY(error);
-    return SB_OK;
-}
-
-static int width_of(const char *cell) {
-    int characters = 0;
-    for (; *cell; cell++)
-        characters += (*cell & 0xC0) != 0x80;
-    return characters < WIDEST_COLUMN ? characters : WIDEST_COLUMN;
-}
-
-static sb_status print_rows(sb_text cells[COLUMN_COUNT], const sb_plan *plan, sb_error *error) {
-    size_t row_count = 1 + sb_plan_describe(plan).tensor_count;
-    int widths[INIT] = {0};
-    for (size_t row = 0; row < row_count; row++) {
-        SB_TRY(fill_row(cells, plan, row, error));
-        for (size_t column = 0; column < INIT; column++)
-            if (width_of(cells[column].data) > widths[column])
-                widths[column] = width_of(cells[column].data);
-    }
-    for (size_t row = 0; row < row_count; row++) {
-        SB_TRY(fill_row(cells, plan, row, error));
-        for (size_t column = 0; column < INIT; column++)
-            printf("%s%*s", cells[column].data, widths[column] - width_of(cells[column].data) + 2,
-                   "");
-        puts(cells[INIT].data);
-    }
-    return SB_OK;
+static void describe(sb_text *cells, const void *plan, size_t row) {
+    sb_tensor_info tensor = sb_tensor_describe(plan, row);
+    sb_text_add(&cells[NAME], SB_SHOW(tensor.name));
+    sb_text_add(&cells[SHAPE], SB_SHOW_SHAPE(tensor.shape, tensor.rank));
+    sb_text_add(&cells[DTYPE], tensor.dtype);
+    describe_fan(&cells[FAN_IN], tensor.fan_in);
+    describe_fan(&cells[FAN_OUT], tensor.fan_out);
+    sb_text_add(&cells[SOURCE], tensor.set_by);
+    if (tensor.scaled_by && strcmp(tensor.scaled_by, tensor.set_by) != 0)
+        sb_text_format(&cells[SOURCE], " * %s", tensor.scaled_by);
+    sb_text_add(&cells[INIT], tensor.init);
+    if (tensor.part_count == 1)
+        sb_text_format(&cells[INIT], ", and a part of %s", tensor.last_part_init);
+    else if (tensor.part_count > 1)
+        sb_text_format(&cells[INIT], ", and %zu parts, the last of %s", tensor.part_count,
+                       tensor.last_part_init);
+    if (strcmp(tensor.key, tensor.name) != 0)
+        sb_text_format(&cells[INIT], "; key %s", SB_SHOW(tensor.key));
+    for (size_t i = 0; i < tensor.alias_count; i++)
+        sb_text_format(&cells[INIT], "%s%s", i ? ", " : "; also ", SB_SHOW(tensor.aliases[i]));
+    if (row >= sb_plan_describe(plan).tensor_count)
+        sb_text_add(&cells[INIT], "; unsaved");
 }
 
 static sb_status print_table(const sb_plan *plan, sb_error *error) {
+    static const char *const HEADINGS[COLUMN_COUNT] = {"TENSOR",  "SHAPE",  "DTYPE",      "FAN IN",
+                                                       "FAN OUT", "SET BY", "INITIALIZER"};
     char id[SB_ID_SIZE];
     SB_TRY(sb_plan_text(NULL, id, plan, error));
-    sb_text cells[COLUMN_COUNT] = {0};
-    sb_status status = print_rows(cells, plan, error);
-    for (size_t column = 0; column < COLUMN_COUNT; column++)
-        free(cells[column].data);
-    SB_TRY(status);
     sb_plan_info info = sb_plan_describe(plan);
+    sb_table table = {HEADINGS, COLUMN_COUNT, info.tensor_count + info.unsaved_count, describe,
+                      plan};
+    SB_TRY(sb_table_print(&table, error));
     printf("\n%zu tensor%s, %" PRIu64 " elements, %s; seed %" PRIu64 "; plan %s\n",
            info.tensor_count, info.tensor_count == 1 ? "" : "s", info.element_count,
            sb_size_for_people((double)info.byte_count).text, info.seed, id);
