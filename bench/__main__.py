@@ -4,7 +4,7 @@ import subprocess
 from importlib.metadata import version
 from pathlib import Path
 
-from . import compute, initializers, serving, storing
+from . import checkpoints, compute, gpu, hub, initializers, probing, serving, storing, training
 from .product import COMMAND
 
 GROUPS = {
@@ -21,6 +21,14 @@ GROUPS = {
         serving.fairness,
         serving.memory,
         storing.to_disk,
+        training.whole_models,
+        training.python_overhead,
+        hub.hub_clients,
+        checkpoints.from_page_cache,
+        checkpoints.from_disk,
+        checkpoints.verify_beside_generate,
+        probing.probe,
+        gpu.gpu,
     )
 }
 
