@@ -12,7 +12,16 @@ from scipy import stats
 import seedbed.torch
 
 SEED = 7
-FIXED_KINDS = ("constant", "data", "diagonal")
+
+
+def holder(unsaved=None, **tensors):
+    """A module with these parameters and unsaved buffers."""
+    module = torch.nn.Module()
+    for name, tensor in tensors.items():
+        module.register_parameter(name, torch.nn.Parameter(tensor, tensor.is_floating_point()))
+    for name, tensor in (unsaved or {}).items():
+        module.register_buffer(name, tensor, persistent=False)
+    return module
 
 
 def tensors_of(model):
@@ -32,8 +41,12 @@ def ties_of(model):
 
 
 def same_bits(a, b):
-    flat = [each.detach().resolve_conj().flatten().clone().view(torch.uint8) for each in (a, b)]
-    return a.shape == b.shape and a.dtype == b.dtype and torch.equal(*flat)
+    flat = [each.detach().clone(memory_format=torch.contiguous_format).view(-1) for each in (a, b)]
+    return (
+        a.shape == b.shape
+        and a.dtype == b.dtype
+        and torch.equal(*(f.view(torch.uint8) for f in flat))
+    )
 
 
 def entries_of(plan):
@@ -42,7 +55,7 @@ def entries_of(plan):
 
 
 def really_built(make, seed):
-    torch.manual_seed(seed)
+    torch.default_generator.manual_seed(seed)
     np.random.seed(seed)
     return make()
 
@@ -52,7 +65,9 @@ def caught(function, *args, **kwargs):
     with warnings.catch_warnings(record=True) as log:
         warnings.simplefilter("always")
         result = function(*args, **kwargs)
-    return result, [str(each.message) for each in log if each.category is seedbed.torch.TraceWarning]
+    return result, [
+        str(each.message) for each in log if each.category is seedbed.torch.TraceWarning
+    ]
 
 
 def assert_alike(ours, theirs, name):

@@ -14,7 +14,7 @@ from ._slots import slots_of
 from ._tracing.heap import Heap
 from ._tracing.layout import Layout
 from ._tracing.recorder import refuse_inside_a_trace
-from ._tracing.runs import Module, Run
+from ._tracing.runs import Module, Run, default_device
 from ._tracing.values import OUTSIDE
 
 
@@ -127,7 +127,7 @@ def build(
     run = _last_run(make, seed, overrides or {}, will_fill=True)
     model, plan = run.keep(), _plan(run.layout, seed)
     if device is None:
-        device = run.device or torch.get_default_device()
+        device = run.device or default_device()
     if torch.device(device).type != "cpu":
         allocate(model, slots_of(model), device)
         for module in model.modules():

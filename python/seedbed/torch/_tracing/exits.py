@@ -1,5 +1,7 @@
 """The ways in which Python reads a tensor's memory without the dispatcher."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -9,10 +11,30 @@ from torch.utils._python_dispatch import _disable_current_modes
 from .calls import tensors_in
 from .heap import Heap
 
-# The legacy constructors take a list's tensors through __float__ and __index__.
-_READS = frozenset(("tolist", "__repr__", "__reduce_ex__", "__float__", "__int__", "__index__"))
-_SHARES = frozenset(("numpy", "__array__", "__dlpack__", "apply_", "map_", "map2_"))
-_READS_LISTS = frozenset(("tensor", "as_tensor", "asarray", "new_tensor", "new"))
+# The legacy constructors take a list's tensors through __float__ and __index__, and pickling
+# takes the storage.
+_READS = ("tolist", "__repr__", "__float__", "__int__", "__index__", "untyped_storage", "storage")
+_SHARES = ("numpy", "__array__", "__dlpack__", "apply_", "map_", "map2_")
+_TAKES_DATA = ("tensor", "as_tensor", "asarray", "new_tensor", "new")
+
+
+def _unseen(name: str, given: list[Any]) -> list[torch.Tensor]:
+    """The tensors that a function reads directly."""
+    if name in _READS or name in _SHARES:
+        return tensors_in(given)
+    if name in _TAKES_DATA:
+        return tensors_in(each for each in given if isinstance(each, list | tuple))
+    if name in ("__getitem__", "__setitem__"):
+        indices = given[1] if isinstance(given[1], tuple) else [given[1]]
+        return tensors_in(each for each in indices if isinstance(each, list | tuple))
+    return []
+
+
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    """For the trace's own work, in the middle of a constructor."""
+    with torch._C.DisableTorchFunction(), _disable_current_modes():  # type: ignore[no-untyped-call]
+        yield
 
 
 class Exits(TorchFunctionMode):
@@ -31,11 +53,8 @@ class Exits(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         name = getattr(func, "__name__", "")
-        if name in _READS or name in _SHARES or name in _READS_LISTS:
-            given = [*args, *kwargs.values()]
-            if name in _READS_LISTS:
-                given = [each for each in given if isinstance(each, list | tuple)]
-            with _disable_current_modes():  # type: ignore[no-untyped-call]
-                for tensor in tensors_in(given):
+        if tensors := _unseen(name, [*args, *kwargs.values()]):
+            with unwatched():
+                for tensor in tensors:
                     (self._heap.share if name in _SHARES else self._heap.show)(tensor)
         return func(*args, **kwargs)

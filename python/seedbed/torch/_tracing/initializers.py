@@ -6,8 +6,8 @@ from types import FunctionType
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
+from .exits import unwatched
 from .recorder import current_heap
 from .values import Init
 
@@ -67,7 +67,7 @@ _ORIGINALS = {
 def call(name: str, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     """Stands in for one of the functions, on every thread."""
     if heap := current_heap():
-        with _disable_current_modes():  # type: ignore[no-untyped-call]
+        with unwatched():
             is_described = heap.can_describe(tensor) and tensor.is_floating_point()
             fills = _DESCRIPTIONS[name](tensor, *args, **kwargs) if is_described else []
             for each, init in fills:

@@ -18,6 +18,7 @@ from .values import UNSET, Init
 from .views import strides_for, whole
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_UNMARKED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "set")
 
 
 class _Source(NamedTuple):
@@ -43,8 +44,11 @@ class Recorder(TorchDispatchMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        kwargs = kwargs or {}
-        call = Call(func, args, kwargs)
+        with torch._C.DisableTorchFunction():
+            return self._dispatch(Call(func, args, kwargs or {}))
+
+    def _dispatch(self, call: Call) -> Any:
+        func, args, kwargs = call.operator, call.args, call.kwargs
         if any(tensor._python_dispatch for tensor in call.tensors):  # type: ignore[attr-defined]
             return NotImplemented  # the subclass comes back with the tensors that it wraps
         if func.has_kernel_for_dispatch_key(_COMPOSITE):  # under inference_mode, these come whole
@@ -152,9 +156,6 @@ class Recorder(TorchDispatchMode):
         is_followed = all(is_watched(tensor) or tensor.is_meta for tensor in results)
         heap.has_leaked |= value.is_random and not (is_followed and (results or call.written))
         return result
-
-
-_UNMARKED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "set")
 
 
 def _is_dense_on_cpu(call: Call) -> bool:

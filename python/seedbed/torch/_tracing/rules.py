@@ -47,8 +47,9 @@ def fill_of(call: Call, read: Reader) -> Init | None:
         return None if number is None else values.constant(number).init
     if name in ("rand", "uniform"):
         low, high = call.named.get("from", 0.0), call.named.get("to", 1.0)
-        unit = {"type": "uniform", "low": low, "high": high}
-        return unit if low < high else values.constant(low).init if low == high else None
+        if low == high:
+            return values.constant(low).init
+        return {"type": "uniform", "low": low, "high": high} if low < high else None
     if name in ("randn", "normal"):
         mean = _number(call.named.get("mean", 0.0), read)
         std = _number(call.named.get("std", 1.0), read)

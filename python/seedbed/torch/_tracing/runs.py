@@ -24,6 +24,11 @@ Module = TypeVar("Module", bound=torch.nn.Module)
 _ONE_AT_A_TIME = threading.Lock()
 
 
+def default_device() -> torch.device:
+    """In PyTorch 2.8, get_default_device fails after set_default_device(None)."""
+    return torch.empty(0).device
+
+
 class Run(Generic[Module]):
     """It ends in `keep` or `drop`, which write what the model's caches and callers still hold."""
 
@@ -33,7 +38,7 @@ class Run(Generic[Module]):
         self._heap = heap
         generators = Generators(heap.seed)
         recorder = Recorder(heap, generators)
-        is_elsewhere = torch.get_default_device().type != "cpu"
+        is_elsewhere = default_device().type != "cpu"
         try:
             with _ONE_AT_A_TIME, torch.device("cpu") if is_elsewhere else contextlib.nullcontext():
                 with generators.borrowed(), intercepted(), Exits(heap), recorder:
