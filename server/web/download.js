@@ -51,16 +51,17 @@ async function prepare(signal) {
   return urlOf(route, chosen);
 }
 
-// navigator.clipboard does not exist on a page that came over plain HTTP from another machine.
-function copyText(text) {
+async function copyText(text) {
+  if (navigator.clipboard) return navigator.clipboard.writeText(text);
+  // A page that came over plain HTTP from another machine has only the older way.
   const fill = (event) => {
     event.clipboardData.setData("text/plain", text);
     event.preventDefault();
   };
-  document.addEventListener("copy", fill, { once: true });
+  document.addEventListener("copy", fill);
   const isCopied = document.execCommand("copy");
   document.removeEventListener("copy", fill);
-  return isCopied;
+  if (!isCopied) throw new Error("refused");
 }
 
 // Takes {name, text, seed, plan}, or nothing while there is no valid layout.
@@ -82,6 +83,8 @@ download.addEventListener("click", () => {
 });
 
 copy.addEventListener("click", () => {
-  const isCopied = copyText(curlLine(asOneLine(current.text)));
-  report(isCopied ? "Copied." : "The browser did not allow copying.");
+  copyText(curlLine(asOneLine(current.text))).then(
+    () => report("Copied."),
+    () => report("The browser did not allow copying."),
+  );
 });

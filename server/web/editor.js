@@ -4,13 +4,14 @@ import { bytes } from "./format.js";
 import { locateProblem, tokensOf } from "./source.js";
 
 // In characters. A browser takes seconds to lay out a text area of megabytes.
-const MOST_EDITED = 200_000;
+const MOST_EDITED = 100_000;
 const MOST_COLOURED = 30_000;
 
 const [frame, area, copy, oversize] = ["editor", "source", "copy", "oversize"].map(byId);
 const [message, jump] = ["problem", "jump"].map(byId);
 let text = "";
 let fault;
+let drawn = []; // the lines of the copy
 
 function colour(line) {
   const pieces = [];
@@ -25,32 +26,50 @@ function colour(line) {
   return [...pieces, line.slice(done)];
 }
 
-function draw() {
+// A line is [before, marked, after], split around the fault.
+function lineNode([before, marked, after]) {
   const paint = text.length <= MOST_COLOURED ? colour : (plain) => plain;
-  const lines = new DocumentFragment();
+  if (!marked) return html("div", {}, paint(before));
+  return html("div", { class: "faulty" }, paint(before), html("mark", {}, marked), paint(after));
+}
+
+function split(whole) {
   let offset = 0;
-  for (const line of area.value.split("\n")) {
+  return whole.split("\n").map((line) => {
     const [start, end] = [fault?.start, fault?.end].map((at) => Math.max(at - offset, 0));
     const marked = line.slice(start, end);
-    const parts = marked
-      ? [paint(line.slice(0, start)), html("mark", {}, marked), paint(line.slice(end))]
-      : [paint(line)];
-    lines.append(html("div", marked ? { class: "faulty" } : {}, ...parts));
     offset += line.length + 1;
-  }
-  copy.replaceChildren(lines);
+    return marked ? [line.slice(0, start), marked, line.slice(end)] : [line, "", ""];
+  });
+}
+
+// Replaces only the lines that differ, since that happens on every keystroke.
+function draw() {
+  const lines = split(area.value);
+  const isSame = (i) => lines.at(i).every((piece, j) => piece === drawn.at(i)[j]);
+  const most = Math.min(lines.length, drawn.length);
+  let [head, tail] = [0, 0];
+  while (head < most && isSame(head)) head++;
+  while (head + tail < most && isSame(-1 - tail)) tail++;
+  const range = new Range();
+  range.setStart(copy, head);
+  range.setEnd(copy, drawn.length - tail);
+  range.deleteContents();
+  const fresh = new DocumentFragment();
+  for (const line of lines.slice(head, lines.length - tail)) fresh.append(lineNode(line));
+  range.insertNode(fresh);
+  drawn = lines;
 }
 
 export function show(newText) {
   text = newText;
-  fault = undefined;
   frame.hidden = text.length > MOST_EDITED;
   oversize.hidden = !frame.hidden;
   oversize.textContent =
     `This layout has ${bytes(new Blob([text]).size)}, which is too long to edit here. ` +
     "Change it in your own editor, and open it again.";
   area.value = frame.hidden ? "" : text;
-  draw();
+  showProblem();
 }
 
 // Takes a Problem about the current text, or nothing if it is valid.

@@ -22,6 +22,11 @@ export function bytes(size) {
 
 export const shape = (sizes) => (sizes.length ? sizes.join(" × ") : "scalar");
 
+export function initializer({ tensor: { parts = [] }, origin: { summary } }) {
+  const types = [...new Set(parts.map(({ init }) => init.type))].join(", ");
+  return parts.length ? `${summary}, and ${count(parts.length, "part")}: ${types}` : summary;
+}
+
 export const unicodeEscape = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
 
 // Spells out the characters that would be invisible, or would reorder the text around them.

@@ -6,26 +6,29 @@ import { number, percent } from "./format.js";
 
 const POINTS_PER_BIN = 5; // of the curve
 
-// With a margin, and wide enough that f32's steps do not show as gaps.
-function rangeOf(cells) {
+const isExact = (cell) => cell.low === cell.high;
+
+// The cells' ends, with `spare` of `count` bins beyond each. A uniform thus fills whole bins.
+function rangeOf(cells, count, spare) {
   const low = cells.reduce((least, cell) => Math.min(least, cell.low), Infinity);
   const high = cells.reduce((most, cell) => Math.max(most, cell.high), -Infinity);
   const size = Math.max(-low, high);
-  const margin = Math.max(low === high ? size || 1 : (high - low) * 0.04, size * 1e-5, 1e-300);
-  return [low - margin, high + margin];
+  const margin = low === high ? size || 1 : ((high - low) * spare) / (count - 2 * spare);
+  // Any narrower, and the steps between f32 values would show as gaps.
+  const wide = Math.max(margin, size * 1e-5 - (high - low), 1e-300);
+  return [low - wide, high + wide];
 }
 
 // Both are distributions, as in expected.js.
 export function histogram(sample, expected) {
-  const range = rangeOf(sample.concat(expected));
+  const spread = expected.filter((cell) => !isExact(cell));
   const count = 2 * Math.min(Math.max(Math.round(Math.sqrt(sample.length) / 2), 12), 36) + 1;
+  const range = rangeOf(sample.concat(expected), count, spread.length ? 1 : 1.5);
   const at = (bin) => range[0] + ((range[1] - range[0]) * bin) / count;
-  const isExact = (cell) => cell.low === cell.high;
 
   const bars = binned(sample, range, count);
   const totals = binned(expected, range, count);
   const spikes = binned(expected.filter(isExact), range, count);
-  const spread = expected.filter((cell) => !isExact(cell));
   const curve = binned(spread, range, count * POINTS_PER_BIN).map((s) => s * POINTS_PER_BIN);
 
   // A spike, such as a sparse matrix's zeros, is cut short where it would flatten the curve.

@@ -1,6 +1,6 @@
 // The plan's table. Only the rows in view exist, so its length does not matter.
 import { byId, html } from "./dom.js";
-import { bytes, count, roughly, shape, visible } from "./format.js";
+import { bytes, count, initializer, roughly, shape, visible } from "./format.js";
 
 const ROW_PIXELS = 30; // as --row in plan.css
 const ROWS_IN_VIEW = 8;
@@ -9,12 +9,13 @@ const [grid, body, filter] = ["tensors", "rows", "filter"].map(byId);
 let all = [];
 let shown = [];
 let position = 0; // of the selected one among those
+let selectedName; // which stays selected while the layout is edited
 let listener;
 
 function row(index) {
-  const { tensor, origin } = shown[index];
-  const parts = tensor.parts ? `, ${count(tensor.parts.length, "part")}` : "";
-  const cells = [visible(tensor.name), shape(tensor.shape), origin.summary + parts, origin.set_by];
+  const entry = shown[index];
+  const { tensor, origin } = entry;
+  const cells = [visible(tensor.name), shape(tensor.shape), initializer(entry), origin.set_by];
   const node = html(
     "div",
     {
@@ -40,6 +41,7 @@ function draw() {
 
 function select(index) {
   position = Math.max(Math.min(index, shown.length - 1), 0);
+  selectedName = shown[position]?.tensor.name;
   const top = position * ROW_PIXELS;
   const room = grid.clientHeight - 2 * ROW_PIXELS; // less the heading, and the row itself
   grid.scrollTop = Math.min(Math.max(grid.scrollTop, top - room), top);
@@ -49,13 +51,12 @@ function select(index) {
 }
 
 function applyFilter() {
-  const selected = shown[position]?.tensor.name;
   const wanted = filter.value.trim().toLowerCase();
   const matches = (name) => name.toLowerCase().includes(wanted);
   shown = all.filter(({ tensor }) => matches(tensor.name) || tensor.aliases?.some(matches));
   body.style.height = `${shown.length * ROW_PIXELS}px`;
   grid.setAttribute("aria-rowcount", shown.length + 1);
-  select(shown.findIndex(({ tensor }) => tensor.name === selected));
+  select(shown.findIndex(({ tensor }) => tensor.name === selectedName));
 }
 
 // Takes the answer of /v1/resolve.
@@ -73,6 +74,7 @@ export function show({ plan, origins, elements, data_bytes }) {
 
 export function reset() {
   filter.value = "";
+  selectedName = undefined;
 }
 
 // `onSelect` gets {tensor, origin, dtype, isSaved}, or nothing if the table is empty.

@@ -4,7 +4,6 @@ import { depthCharts } from "./depth.js";
 import { button, byId, html, notice } from "./dom.js";
 import { roughly } from "./format.js";
 import { details, verdict } from "./report.js";
-import { has } from "./source.js";
 import { AS_WRITTEN, CALIBRATED, CONTRAST, probe, VARIANTS } from "./variants.js";
 
 const MOST_UNASKED_VALUES = 1 << 24; // a larger model is probed only on request
@@ -80,7 +79,8 @@ export function show(model) {
   current = model;
   for (const side of sides) side.job.cancel();
   if (!model) return;
-  if (!has(model.text, "/input") || !has(model.text, "/layers"))
+  const { input, layers } = JSON.parse(model.text.trim());
+  if (input === undefined || !layers)
     block('The probe runs a batch through "layers", and needs "input": the shape of one sample.');
   else if (model.elements > MOST_UNASKED_VALUES)
     block(`A probe of ${roughly(model.elements)} values takes a while.`, button("Probe", runBoth));

@@ -34,8 +34,6 @@ export function locate(text, pointer) {
   return found;
 }
 
-export const has = (text, pointer) => locate(text, pointer).pointer === pointer;
-
 // The token at a line and column, which count from 1, and in code points.
 function locateColumn(text, line, column) {
   let start = text.startsWith("\uFEFF") ? 1 : 0;

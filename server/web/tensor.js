@@ -2,7 +2,7 @@
 import { Latest } from "./api.js";
 import { button, byId, html, notice } from "./dom.js";
 import { expectedIn, momentsOf, observed } from "./expected.js";
-import { count, number, shape, visible } from "./format.js";
+import { count, initializer, number, shape, visible } from "./format.js";
 import { histogram } from "./histogram.js";
 import { corner, fetchValues, mayBeSlow, regionsOf, sizeOf, sliceOf } from "./sample.js";
 
@@ -17,7 +17,7 @@ function factsOf({ tensor, origin, dtype, isSaved }) {
   const more = aliases.length > MOST_ALIASES_SHOWN ? ", …" : "";
   return [
     `${shape(tensor.shape)} in ${dtype}`,
-    origin.summary,
+    initializer({ tensor, origin }),
     origin.fan_in && `fan-in ${number(origin.fan_in, 15)}`,
     origin.fan_out && `fan-out ${number(origin.fan_out, 15)}`,
     `set by ${origin.set_by}`,
