@@ -15,7 +15,7 @@ export function ticks([from, to], wanted, leastStep = 0) {
   return Array.from({ length: Math.floor(to / step) - first + 1 }, (_, i) => (first + i) * step);
 }
 
-// A path through points, with a gap for each that is null.
+// A path through points, with a gap for each that is false.
 export const pathThrough = (points) =>
   points.map((point, i) => (point ? `${points[i - 1] ? "L" : "M"}${point}` : "")).join("");
 

@@ -30,13 +30,14 @@ function logChart(title, unit, series, band = []) {
       return length > MOST_DOTS ? ring : [...ring, svg("circle", { cx, cy, r: 2.5 }, tip)];
     };
     const line = ({ style, points }) => {
-      const d = pathThrough(points.map((p, i) => isOnScale(p.value) && [x(i + 1), height(p.value)]));
+      const place = ({ value }, i) => isOnScale(value) && [x(i + 1), height(value)];
+      const d = pathThrough(points.map(place));
       const dots = style.includes("faint") ? [] : points.flatMap(dot);
       return svg("g", { class: `series ${style}` }, svg("path", { d }), dots);
     };
-    const strip = () =>
-      `M${x(0.5)},${height(band[0])}H${x(length + 0.5)}V${height(band[1])}H${x(0.5)}`;
-    return [...(band.length ? [svg("path", { class: "band", d: strip() })] : []), ...series.map(line)];
+    const [low, high] = band.map(height);
+    const d = `M${x(0.5)},${low}H${x(length + 0.5)}V${high}H${x(0.5)}`;
+    return [band.length ? svg("path", { class: "band", d }) : "", ...series.map(line)];
   };
   return html(
     "figure",

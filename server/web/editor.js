@@ -69,6 +69,8 @@ export function show(newText) {
     `This layout has ${bytes(new Blob([text]).size)}, which is too long to edit here. ` +
     "Change it in your own editor, and open it again.";
   area.value = frame.hidden ? "" : text;
+  area.setSelectionRange(0, 0);
+  frame.scrollTop = 0;
   showProblem();
 }
 

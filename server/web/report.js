@@ -40,7 +40,8 @@ function table(layers) {
   const headings = columns.map(([heading]) => html("th", { scope: "col" }, heading));
   const line = (row) => html("tr", {}, columns.map(([, cell]) => html("td", {}, cell(row))));
   const content = html("table", {}, html("tr", {}, headings), layers.map(line));
-  return html("div", { class: "layers", tabindex: 0, role: "group", "aria-label": "Layers" }, content);
+  const scroller = { class: "layers", tabindex: 0, role: "group", "aria-label": "Layers" };
+  return html("div", scroller, content);
 }
 
 export function verdict({ findings }) {
@@ -49,7 +50,8 @@ export function verdict({ findings }) {
 }
 
 export function details({ layers, findings }) {
-  const label = layers.length > MOST_ROWS ? `The first ${count(MOST_ROWS, "layer")}` : "Every layer";
+  const label =
+    layers.length > MOST_ROWS ? `The first ${count(MOST_ROWS, "layer")}` : "Every layer";
   const more = html("details", {}, html("summary", {}, label));
   more.addEventListener("toggle", () => more.append(table(layers.slice(0, MOST_ROWS))), {
     once: true,

@@ -29,7 +29,9 @@ function block(...why) {
   comparison.hidden = calibrate.disabled = true;
 }
 
+// Once for both sides, so that the axes do not jump.
 function drawCharts() {
+  if (sides.some((side) => side.body.hasAttribute("aria-busy"))) return;
   const ready = sides.filter((side) => side.report);
   charts.replaceChildren(...(ready.length ? depthCharts(ready) : []));
   charts.removeAttribute("aria-busy");
@@ -45,6 +47,7 @@ function showOutcome(side, status, ...content) {
 }
 
 function run(side) {
+  if (!current) return;
   const { name, text, seed } = current;
   const variant = side.menu.value;
   const query = { seed, mode: mode.value, batch_size: batchSize.value };
@@ -90,11 +93,10 @@ export function show(model) {
 // `onAdopt` gets a name and a layout that the user wants to edit.
 export function start(onAdopt) {
   adopt = onAdopt;
-  const rerun = (side) => current && run(side);
-  for (const side of sides) side.menu.addEventListener("change", () => rerun(side));
+  for (const side of sides) side.menu.addEventListener("change", () => run(side));
   for (const menu of [mode, batchSize]) menu.addEventListener("change", () => show(current));
   calibrate.addEventListener("click", () => {
     sides[1].menu.value = CALIBRATED;
-    rerun(sides[1]);
+    run(sides[1]);
   });
 }

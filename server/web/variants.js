@@ -24,7 +24,8 @@ export const VARIANTS = [AS_WRITTEN, CALIBRATED, ...Object.keys(INITIALIZERS)];
 
 async function layoutOf(variant, text, options) {
   if (variant === AS_WRITTEN) return text;
-  if (variant === CALIBRATED) return request("v1/calibrate", { body: text, as: "text", ...options });
+  if (variant === CALIBRATED)
+    return request("v1/calibrate", { body: text, as: "text", ...options });
   return withRule(text, `{"role": "weight", "init": ${INITIALIZERS[variant]}}`);
 }
 
