@@ -608,11 +608,11 @@ def test_narrow_screen_needs_no_sideways_scrolling(page):
     expect(page.locator(f"{FIRST} table")).to_be_visible()
 
     assert page.evaluate("document.documentElement.scrollWidth") == 320
-    # If the two wrapped differently, the caret would stray from the text.
-    area = page.locator("#source")
-    assert area.evaluate("area => area.scrollHeight") == page.locator("#copy").evaluate(
-        "copy => copy.offsetHeight"
-    )
+    # If the text area wrapped other than its coloured copy, the caret would stray from the text.
+    choose(page, "resnet50")
+    height = page.locator("#copy").evaluate("copy => copy.offsetHeight")
+    shrunk = "area => (area.style.height = 0, area.scrollHeight)"
+    assert page.locator("#source").evaluate(shrunk) == height
 
 
 # For each element with text of its own: its colour, and the nearest background behind it.
@@ -633,6 +633,7 @@ def luminance(colour):
 
 
 def test_text_has_wcag_contrast_in_light_and_dark(page):
+    # The last results stay, so this has every kind of text. Their dimming is not counted.
     write(page, '{"input": [1], "layers": 2}')
     expect(page.locator("#copy mark")).to_be_visible()
     for scheme in ("light", "dark"):
