@@ -22,7 +22,7 @@ function logChart(title, unit, series, band = []) {
     const height = (value) => y(Math.min(Math.max(Math.log10(value), range[0]), range[1]));
     const isOnScale = (value) => value > 0 && value < Infinity;
     const dot = ({ value, name, isFlagged }, i) => {
-      const [cx, cy] = [x(i + 1), height(value)];
+      const [cx, cy] = [x(i), height(value)];
       const tip = svg("title", {}, `${name}: ${number(value)}`);
       const ring = isFlagged ? [svg("circle", { class: "flag", cx, cy, r: 7 })] : [];
       if (!isOnScale(value))
@@ -30,13 +30,13 @@ function logChart(title, unit, series, band = []) {
       return length > MOST_DOTS ? ring : [...ring, svg("circle", { cx, cy, r: 2.5 }, tip)];
     };
     const line = ({ style, points }) => {
-      const place = ({ value }, i) => isOnScale(value) && [x(i + 1), height(value)];
+      const place = ({ value }, i) => isOnScale(value) && [x(i), height(value)];
       const d = pathThrough(points.map(place));
       const dots = style.includes("faint") ? [] : points.flatMap(dot);
       return svg("g", { class: `series ${style}` }, svg("path", { d }), dots);
     };
     const [low, high] = band.map(height);
-    const d = `M${x(0.5)},${low}H${x(length + 0.5)}V${high}H${x(0.5)}`;
+    const d = `M${x(-0.5)},${low}H${x(length - 0.5)}V${high}H${x(-0.5)}`;
     return [band.length ? svg("path", { class: "band", d }) : "", ...series.map(line)];
   };
   return html(
@@ -45,7 +45,7 @@ function logChart(title, unit, series, band = []) {
     html("figcaption", {}, html("strong", {}, title), ` std by ${unit}`),
     chart(
       `${title}: standard deviation by ${unit}`,
-      { range: [0.5, length + 0.5], label: String, leastStep: 1 },
+      { range: [-0.5, length - 0.5], label: String, leastStep: 1 },
       { range, label: (power) => number(10 ** power), leastStep: 1 },
       marks,
     ),
@@ -77,7 +77,7 @@ export function depthCharts(sides) {
       style,
       points: report.layers[recurrent].steps.map((step, i) => ({
         value: stdOf(step, key),
-        name: `step ${i + 1}`,
+        name: `step ${i}`,
       })),
     }));
   const unit = `time step of ${visible(layers[recurrent].name)}`;

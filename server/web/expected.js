@@ -104,6 +104,13 @@ export function expectedIn(regions, box) {
   return drawn.concat(literals).filter((cell) => cell.share > 0);
 }
 
+// The distribution of those values that are finite. A plan's "inf" and "-inf" are NaN here.
+export function finitePart(cells) {
+  const finite = cells.filter((cell) => Number.isFinite(cell.low));
+  const total = finite.reduce((sum, cell) => sum + cell.share, 0);
+  return finite.map((cell) => ({ ...cell, share: cell.share / total }));
+}
+
 export const observed = (values) => Array.from(values, (x) => exactly(x, 1 / values.length));
 
 export function momentsOf(cells) {

@@ -1,7 +1,7 @@
 // The selected tensor: what the plan says of it, and a sample of its values.
 import { Latest } from "./api.js";
 import { button, byId, html, notice } from "./dom.js";
-import { expectedIn, momentsOf, observed } from "./expected.js";
+import { expectedIn, finitePart, momentsOf, observed } from "./expected.js";
 import { count, initializer, number, shape, visible } from "./format.js";
 import { histogram } from "./histogram.js";
 import { corner, fetchValues, mayBeSlow, regionsOf, sizeOf, sliceOf } from "./sample.js";
@@ -50,20 +50,23 @@ function showFigure(...nodes) {
 }
 
 function showValues(values, box) {
-  const [sample, expected] = [observed(values), expectedIn(current.regions, box)];
+  const where = box.length ? ` at [${sliceOf(box)}]` : "";
+  const [sample, expected] = [observed(values), expectedIn(current.regions, box)].map(finitePart);
+  if (!sample.length) return showFigure(notice(`Every value${where} is infinite.`));
+  const infinite = values.length - sample.length;
   const moments = (cells) => {
     const { mean, std } = momentsOf(cells);
     return `mean ${number(Math.abs(mean) < 1e-9 * std ? 0 : mean)}, std ${number(std)}`;
   };
-  const where = box.length ? ` at [${sliceOf(box)}]` : "";
   const key = (kind, text) => html("span", { class: `key ${kind}` }, text);
   showFigure(
     histogram(sample, expected),
     html(
       "figcaption",
       {},
-      key("drawn", `${count(values.length, "value")}${where}: ${moments(sample)}`),
+      key("drawn", `${count(sample.length, "value")}${where}: ${moments(sample)}`),
       key("expected", `Expected: ${moments(expected)}`),
+      infinite ? `${count(infinite, "infinite value")} left out` : "",
     ),
   );
 }

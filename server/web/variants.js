@@ -4,7 +4,7 @@ import { withRule } from "./source.js";
 
 export const AS_WRITTEN = "As written";
 export const CALIBRATED = "Calibrated";
-export const CONTRAST = "Normal, std 0.01";
+export const CONTRAST = "Normal, std 1";
 
 // Each replaces the initializer of every layer's weight matrices.
 const INITIALIZERS = {
@@ -15,8 +15,8 @@ const INITIALIZERS = {
   "LeCun normal": '"lecun_normal"',
   Orthogonal: '"orthogonal"',
   "Orthogonal, gain √2": '{"type": "orthogonal", "nonlinearity": "relu"}',
-  [CONTRAST]: '{"type": "normal", "std": 0.01}',
-  "Normal, std 1": '{"type": "normal", "std": 1}',
+  "Normal, std 0.01": '{"type": "normal", "std": 0.01}',
+  [CONTRAST]: '{"type": "normal", "std": 1}',
   "Constant 0.01": '{"type": "constant", "value": 0.01}',
 };
 

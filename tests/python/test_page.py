@@ -375,7 +375,8 @@ def test_histogram_of_every_primitive_follows_its_expected_density(page):
         assert moments_shown(page, "expected") == expected, name
         bars, density = np.array(page.locator("#values .chart").evaluate(HEIGHTS)).T
         assert bars.max() > 0.7, name
-        assert abs(bars - density).sum() < 0.06 * bars.sum(), name
+        # Noise is up to 4%, and the chart cuts off the poles of the rotations' density.
+        assert abs(bars - density).sum() < 0.08 * bars.sum(), name
         page.press("#tensors", "ArrowDown")
 
 
@@ -396,6 +397,15 @@ def test_sample_is_bounded_and_can_be_any_part(page):
     select_tensor(page, "empty")
     expect(page.locator("#values")).to_have_text("This tensor has no values.")
     assert max(sizes) == 8 * 65536
+
+
+def test_infinite_values_are_counted_and_not_drawn(page):
+    show(page, layout_of(tensor("mask", [8], constant(3), parts=[part("5:", constant("-inf"))])))
+
+    expect(page.locator("#values")).to_contain_text("3 infinite values left out")
+    assert moments_shown(page, "drawn") == moments_shown(page, "expected") == [3, 0]
+    page.select_option("#sample", index=1)
+    expect(page.locator("#values")).to_have_text("Every value at [5:8] is infinite.")
 
 
 # The weights
@@ -497,6 +507,7 @@ def assert_side_shows(page, side, report):
 
 def test_two_initializers_side_by_side_are_the_commands_reports(page):
     page.fill("#seed", LAST_SEED)
+    page.select_option(f"{SECOND} select", "Normal, std 0.01")
     # Each ending puts the page's own rule in another place.
     for ending in ("}", ', "rules": [ ]}', ', "rules": [{"role": "weight", "scale": 1.000}]\n}\n'):
         text = json.dumps(DEEP)[:-1] + ending
