@@ -33,7 +33,8 @@ function logChart(title, unit, series, band = []) {
       const place = ({ value }, i) => isOnScale(value) && [x(i), height(value)];
       const d = pathThrough(points.map(place));
       const dots = style.includes("faint") ? [] : points.flatMap(dot);
-      return svg("g", { class: `series ${style}` }, svg("path", { d }), dots);
+      const density = length > MOST_DOTS ? "dense" : "";
+      return svg("g", { class: `series ${style} ${density}` }, svg("path", { d }), dots);
     };
     const [low, high] = band.map(height);
     const d = `M${x(-0.5)},${low}H${x(length - 0.5)}V${high}H${x(-0.5)}`;
@@ -52,10 +53,10 @@ function logChart(title, unit, series, band = []) {
   );
 }
 
-// Takes a {style, report} for each side. The reports are of the same layers.
+// Takes a {style, report} for each side, all of the same layers. The first is drawn on top.
 export function depthCharts(sides) {
   const byLayer = (key, extra = "") =>
-    sides.map(({ style, report: { layers, findings } }) => ({
+    sides.toReversed().map(({ style, report: { layers, findings } }) => ({
       style: `${style} ${extra}`,
       points: layers.map((row, i) => ({
         value: stdOf(row, key),
@@ -73,7 +74,7 @@ export function depthCharts(sides) {
   const recurrent = layers.findIndex((row) => row.steps.length);
   if (recurrent < 0) return charts;
   const byStep = (key) =>
-    sides.map(({ style, report }) => ({
+    sides.toReversed().map(({ style, report }) => ({
       style,
       points: report.layers[recurrent].steps.map((step, i) => ({
         value: stdOf(step, key),

@@ -2,11 +2,12 @@
 import { Latest } from "./api.js";
 import { depthCharts } from "./depth.js";
 import { button, byId, html, notice } from "./dom.js";
-import { roughly } from "./format.js";
 import { details, verdict } from "./report.js";
 import { AS_WRITTEN, CALIBRATED, CONTRAST, probe, VARIANTS } from "./variants.js";
 
-const MOST_UNASKED_VALUES = 1 << 24; // a larger model is probed only on request
+// Anything larger may take minutes and gigabytes, so it is probed only on request.
+const MOST_UNASKED_WEIGHTS = 1 << 24;
+const MOST_UNASKED_BATCH_VALUES = 1 << 20;
 
 const [obstacle, comparison, charts] = ["obstacle", "comparison", "depth"].map(byId);
 const [mode, batchSize, calibrate] = ["mode", "batch-size", "calibrate"].map(byId);
@@ -77,6 +78,8 @@ function runBoth() {
   sides.forEach(run);
 }
 
+const batchValues = (input) => [input].flat().reduce((a, b) => a * b, Number(batchSize.value));
+
 // Takes {name, text, seed, elements}, or nothing while there is no valid layout.
 export function show(model) {
   current = model;
@@ -85,8 +88,8 @@ export function show(model) {
   const { input, layers } = JSON.parse(model.text.trim());
   if (input === undefined || !layers)
     block('The probe runs a batch through "layers", and needs "input": the shape of one sample.');
-  else if (model.elements > MOST_UNASKED_VALUES)
-    block(`A probe of ${roughly(model.elements)} values takes a while.`, button("Probe", runBoth));
+  else if (model.elements > MOST_UNASKED_WEIGHTS || batchValues(input) > MOST_UNASKED_BATCH_VALUES)
+    block("This probe takes a while. Fewer samples are faster.", button("Probe", runBoth));
   else runBoth();
 }
 

@@ -508,14 +508,16 @@ def assert_side_shows(page, side, report):
 def test_two_initializers_side_by_side_are_the_commands_reports(page):
     page.fill("#seed", LAST_SEED)
     page.select_option(f"{SECOND} select", "Normal, std 0.01")
+    page.select_option("#batch-size", "64")
+    flags = [f"--seed={LAST_SEED}", "--batch-size=64"]
     # Each ending puts the page's own rule in another place.
     for ending in ("}", ', "rules": [ ]}', ', "rules": [{"role": "weight", "scale": 1.000}]\n}\n'):
         text = json.dumps(DEEP)[:-1] + ending
         show(page, text)
 
-        assert_side_shows(page, FIRST, report_on(text, f"--seed={LAST_SEED}"))
+        assert_side_shows(page, FIRST, report_on(text, *flags))
         small = json.dumps(DEEP | {"rules": [{"role": "weight", "init": normal(0.01)}]})
-        assert_side_shows(page, SECOND, report_on(small, f"--seed={LAST_SEED}"))
+        assert_side_shows(page, SECOND, report_on(small, *flags))
         expect(page.locator(f"{FIRST} .badge")).to_have_text("No findings")
         expect(page.locator(f"{SECOND} .findings")).to_contain_text(f"vanishing at {MARKUP}")
 
@@ -550,6 +552,17 @@ def test_signal_that_overflows_or_dies_is_drawn_at_the_edge(page):
         last = page.locator("#depth figure").first.locator(".series.first title").last
         expect(last).to_have_text(re.compile(f": {tip}$"))
         expect(page.locator(f"{FIRST} .badge.bad")).to_be_visible()
+
+
+def test_batch_norm_rescues_a_small_init_in_train_mode_only(page):
+    layers = [{"name": "fc", "type": "linear", "out": 32}, {"name": "bn", "type": "batch_norm"}]
+    rules = [{"role": "weight", "init": normal(0.01)}]
+    show(page, {"input": [32], "layers": [repeat("h", 6, *layers)], "rules": rules})
+    expect(page.locator(f"{FIRST} .badge")).to_have_text("No findings")
+
+    page.select_option("#mode", "eval")
+
+    expect(page.locator(f"{FIRST} .findings")).to_contain_text("vanishing")
 
 
 def test_recurrent_layer_is_drawn_by_time_step_too(page):
