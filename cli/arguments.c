@@ -21,21 +21,81 @@ const sb_option_row sb_options[SB_OPTION_COUNT] = {
     [SB_OPTION_REDRAW] = {"--redraw", 0, "NAMES",
                           "but draw these: names or patterns, with commas between"},
     [SB_OPTION_BATCH] = {"--batch", 0, "FILE.npy", "samples to run (default: seeded normal ones)"},
-    [SB_OPTION_BATCH_SIZE] = {"--batch-size", 0, "N", "how many seeded samples (default: 256)"},
+    [SB_OPTION_BATCH_SIZE] = {"--batch-size", 0, "N",
+                              "how many samples (default: 256, or all of --batch)"},
     [SB_OPTION_MODE] = {"--mode", 0, "M", "train or eval, for dropout and norms (default: train)"},
     [SB_OPTION_NAME] = {"--name", 0, "OWNER/NAME", "the model's name on the Hub's routes"},
     [SB_OPTION_FILES] = {"--files", 0, "DIR", "a folder with its config and tokenizer files"},
     [SB_OPTION_JSON] = {"--json", 0, NULL, "print JSON, for programs"},
-    [SB_OPTION_LISTEN] = {"--listen", 0, "HOST:PORT", "(default: 127.0.0.1:7333)"},
+    [SB_OPTION_LISTEN] = {"--listen", 0, "HOST:PORT", "where to listen (default: 127.0.0.1:7333)"},
+    [SB_OPTION_TOKEN_FILE] = {"--token-file", 0, "FILE",
+                              "holds the token that clients must send (default: $SEEDBED_TOKEN)"},
+    [SB_OPTION_NO_AUTH] = {"--no-auth", 0, NULL, "listen beyond loopback without a token"},
+    [SB_OPTION_ALLOW_HOST] = {"--allow-host", 0, "NAMES",
+                              "Host names to accept without a token, with commas between"},
+    [SB_OPTION_TLS_CERT] = {"--tls-cert", 0, "FILE",
+                            "serve HTTPS with this PEM certificate or chain"},
+    [SB_OPTION_TLS_KEY] = {"--tls-key", 0, "FILE", "its PEM private key"},
     [SB_OPTION_STORE] = {"--store", 0, "DIR",
-                         "for plans and files (default: ~/.local/share/seedbed)"},
+                         "for plans, files and models (default: ~/.local/share/seedbed)"},
+    [SB_OPTION_STORE_SIZE] = {"--store-size", 0, "SIZE",
+                              "the most that the store may hold (default: no limit)"},
+    [SB_OPTION_STORE_RESERVE] = {"--store-reserve", 0, "SIZE",
+                                 "disk space that the store leaves free (default: 1GiB)"},
     [SB_OPTION_CACHE_SIZE] = {"--cache-size", 0, "SIZE",
                               "memory for orthogonal matrices (default: 4GiB)"},
+    [SB_OPTION_PROBE_MEMORY] = {"--probe-memory", 0, "SIZE", "memory for probes (default: 8GiB)"},
+    [SB_OPTION_MAX_BODY] = {"--max-body", 0, "SIZE",
+                            "the longest body of a request (default: 256MiB)"},
+    [SB_OPTION_MAX_CONNECTIONS] = {"--max-connections", 0, "N",
+                                   "how many are served at once (default: 4096)"},
+    [SB_OPTION_MAX_JOBS] = {"--max-jobs", 0, "N",
+                            "slow requests at once, running or waiting (default: 64)"},
+    [SB_OPTION_HEADER_TIMEOUT] = {"--header-timeout", 0, "N",
+                                  "seconds for a request's headers to arrive (default: 10)"},
     [SB_OPTION_IDLE_TIMEOUT] = {"--idle-timeout", 0, "N",
                                 "seconds until an idle connection is closed (default: 300)"},
+    [SB_OPTION_DRAIN_TIMEOUT] = {"--drain-timeout", 0, "N",
+                                 "seconds for requests to finish after SIGTERM (default: 25)"},
+    [SB_OPTION_NO_LOG] = {"--no-log", 0, NULL, "write no line for each request"},
     [SB_OPTION_THREADS] = {"--threads", 0, "N", "how many compute (default: every CPU)"},
     [SB_OPTION_HELP] = {"--help", 'h', NULL, "show this help"},
 };
+
+sb_variable sb_option_variable(sb_option option) {
+    sb_variable variable = {""};
+    if (option < SB_OPTION_LISTEN || option > SB_OPTION_THREADS)
+        return variable;
+    char *end = stpcpy(variable.name, "SEEDBED");
+    for (const char *c = sb_options[option].name + 1; *c; c++)
+        *end++ = (char)(*c == '-' ? '_' : toupper(*c));
+    return variable;
+}
+
+/* For messages: the flag or the variable, whichever gave the value. */
+static sb_printable source_of(const sb_arguments *arguments, sb_option option) {
+    return sb_text_printable(arguments->from_environment >> option & 1
+                                 ? sb_option_variable(option).name
+                                 : sb_options[option].name);
+}
+
+static sb_status read_variable(sb_arguments *out, sb_option option, sb_error *error) {
+    static const char *const SWITCH[] = {"0", "1", "false", "true", "no", "yes", "off", "on"};
+    sb_variable variable = sb_option_variable(option);
+    const char *value = getenv(variable.name);
+    if (!value || !*value)
+        return SB_OK;
+    if (!sb_options[option].value) {
+        size_t row = sb_names_find_loosely(SB_NAMES(SWITCH), value);
+        if (row == SB_COUNT(SWITCH))
+            return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL, "%s: expected 1 or 0, got \"%s\"",
+                           variable.name, SB_SHOW(value));
+        value = row % 2 ? "" : NULL;
+    }
+    out->options[option] = value;
+    out->from_environment |= UINT64_C(1) << option;
+    return SB_OK;
+}
 
 static sb_status find_option(sb_option *out, const sb_command *command, const char *word,
                              sb_error *error) {
@@ -78,10 +138,11 @@ sb_status sb_arguments_count(unsigned *out, const sb_arguments *arguments, sb_op
                              unsigned most, sb_error *error) {
     const char *text = arguments->options[option];
     uint64_t count = *out;
-    if (text && (!sb_text_to_integer(&count, text) || count < 1 || count > most))
+    unsigned least = option != SB_OPTION_DRAIN_TIMEOUT;
+    if (text && (!sb_text_to_integer(&count, text) || count < least || count > most))
         return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
-                       "%s: expected an integer from 1 to %u, got \"%s\"", sb_options[option].name,
-                       most, SB_SHOW(text));
+                       "%s: expected an integer from %u to %u, got \"%s\"",
+                       source_of(arguments, option).text, least, most, SB_SHOW(text));
     *out = (unsigned)count;
     return SB_OK;
 }
@@ -103,7 +164,7 @@ sb_status sb_arguments_size(uint64_t *out, const sb_arguments *arguments, sb_opt
         number * UNITS[row].bytes > 0x1p62)
         return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
                        "%s: expected a size such as 500MB or 4GiB, got \"%s\"",
-                       sb_options[option].name, SB_SHOW(text));
+                       source_of(arguments, option).text, SB_SHOW(text));
     *out = (uint64_t)(number * UNITS[row].bytes);
     return SB_OK;
 }
@@ -123,7 +184,12 @@ sb_status sb_arguments_parse(sb_arguments *out, const sb_command *command, int a
                            "unexpected \"%s\"; the usage is like: seedbed %s %s", SB_SHOW(*word),
                            command->name, command->example);
     }
-    if (command->operand && !out->operand && !out->options[SB_OPTION_HELP])
+    if (out->options[SB_OPTION_HELP])
+        return SB_OK;
+    for (sb_option option = 0; option < SB_OPTION_COUNT; option++)
+        if (sb_command_takes(command, option) && !out->options[option])
+            SB_TRY(read_variable(out, option, error));
+    if (command->operand && !out->operand)
         return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL, "%s needs a %s, as in: seedbed %s %s",
                        command->name, command->operand, command->name, command->example);
     return sb_arguments_count(&out->threads, out, SB_OPTION_THREADS, SB_MOST_THREADS, error);

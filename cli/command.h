@@ -21,10 +21,24 @@ typedef enum sb_option {
     SB_OPTION_NAME,
     SB_OPTION_FILES,
     SB_OPTION_JSON,
-    SB_OPTION_LISTEN,
+    SB_OPTION_LISTEN, /* from here to --threads, each has a variable in the environment */
+    SB_OPTION_TOKEN_FILE,
+    SB_OPTION_NO_AUTH,
+    SB_OPTION_ALLOW_HOST,
+    SB_OPTION_TLS_CERT,
+    SB_OPTION_TLS_KEY,
     SB_OPTION_STORE,
+    SB_OPTION_STORE_SIZE,
+    SB_OPTION_STORE_RESERVE,
     SB_OPTION_CACHE_SIZE,
+    SB_OPTION_PROBE_MEMORY,
+    SB_OPTION_MAX_BODY,
+    SB_OPTION_MAX_CONNECTIONS,
+    SB_OPTION_MAX_JOBS,
+    SB_OPTION_HEADER_TIMEOUT,
     SB_OPTION_IDLE_TIMEOUT,
+    SB_OPTION_DRAIN_TIMEOUT,
+    SB_OPTION_NO_LOG,
     SB_OPTION_THREADS,
     SB_OPTION_HELP,
     SB_OPTION_COUNT
@@ -39,9 +53,16 @@ typedef struct sb_option_row {
 
 extern const sb_option_row sb_options[SB_OPTION_COUNT];
 
+typedef struct sb_variable {
+    char name[32]; /* such as SEEDBED_TOKEN_FILE; empty if the option has none */
+} sb_variable;
+
+sb_variable sb_option_variable(sb_option option);
+
 typedef struct sb_arguments {
     const char *operand;
     const char *options[SB_OPTION_COUNT]; /* NULL if not given */
+    uint64_t from_environment;            /* a bit for each */
     unsigned threads;                     /* 0 if not given */
 } sb_arguments;
 
@@ -51,7 +72,7 @@ typedef struct sb_command {
     const char *name;
     sb_command_fn *run;
     const char *operand; /* its name in the help; NULL if there is none */
-    unsigned options;    /* a bit for each, besides --help */
+    uint64_t options;    /* a bit for each, besides --help */
     const char *summary;
     const char *example;
 } sb_command;
@@ -67,7 +88,8 @@ static inline bool sb_command_takes(const sb_command *command, sb_option option)
 sb_status sb_arguments_parse(sb_arguments *out, const sb_command *command, int argc, char **argv,
                              sb_error *error);
 
-/* An option that is a whole number from 1 to `most`. If it is not given, `*out` stays. */
+/* An option that is a whole number up to `most`, and for all but --drain-timeout at least 1. If it
+ * is not given, `*out` stays. */
 sb_status sb_arguments_count(unsigned *out, const sb_arguments *arguments, sb_option option,
                              unsigned most, sb_error *error);
 

@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+enum { HELP_COLUMN = 28 };
+
 void sb_help_overview(const sb_command *commands, size_t count) {
     printf("seedbed turns a network's parameter layout and a seed into initial weights.\n\n"
            "Usage: seedbed COMMAND [OPTIONS]\n\nCommands:\n");
@@ -25,7 +27,10 @@ void sb_help_command(const sb_command *command) {
             continue;
         int width = row->letter ? printf("  -%c, ", row->letter) : printf("      ");
         width += printf("%s %s", row->name, row->value ? row->value : "");
-        printf("%*s%s\n", 26 - width, "", row->help);
+        printf("%*s%s\n", HELP_COLUMN - width, "", row->help);
+        sb_variable variable = sb_option_variable(option);
+        if (*variable.name)
+            printf("%*s[%s%s]\n", HELP_COLUMN, "", variable.name, row->value ? "" : "=1");
     }
     printf("\nExample:\n  seedbed %s %s\n", command->name, command->example);
 }

@@ -7,11 +7,15 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#define WITH(option) (1U << SB_OPTION_##option)
+#define WITH(option) (UINT64_C(1) << SB_OPTION_##option)
 
 static const sb_command COMMANDS[] = {
     {"serve", sb_serve, NULL,
-     WITH(LISTEN) | WITH(STORE) | WITH(CACHE_SIZE) | WITH(IDLE_TIMEOUT) | WITH(THREADS),
+     WITH(LISTEN) | WITH(TOKEN_FILE) | WITH(NO_AUTH) | WITH(ALLOW_HOST) | WITH(TLS_CERT) |
+         WITH(TLS_KEY) | WITH(STORE) | WITH(STORE_SIZE) | WITH(STORE_RESERVE) | WITH(CACHE_SIZE) |
+         WITH(PROBE_MEMORY) | WITH(MAX_BODY) | WITH(MAX_CONNECTIONS) | WITH(MAX_JOBS) |
+         WITH(HEADER_TIMEOUT) | WITH(IDLE_TIMEOUT) | WITH(DRAIN_TIMEOUT) | WITH(NO_LOG) |
+         WITH(THREADS),
      "Serve weights over HTTP", "--listen 127.0.0.1:7333"},
     {"generate", sb_generate, "LAYOUT",
      WITH(OUTPUT) | WITH(SEED) | WITH(DTYPE) | WITH(TENSOR) | WITH(SLICE) | WITH(FORMAT) |

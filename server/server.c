@@ -14,13 +14,13 @@ struct sb_server {
 
 static sb_status start(sb_server *server, const sb_server_options *options, sb_error *error) {
     sb_service *service = &server->service;
+    service->options = *options;
     const char *kernel;
     SB_TRY(sb_kernel_name(&kernel, error));
     /* First, so that a bad address leaves no new folder behind. */
     SB_TRY(sb_listener_bind(&server->listener, options->listen, error));
     service->is_on_loopback = server->listener.is_on_loopback;
     SB_TRY(sb_store_open(&service->store, options->store, error));
-    service->idle_seconds = options->idle_seconds;
     SB_TRY(sb_cache_create(&service->cache, options->cache_bytes, error));
     SB_TRY(sb_catalog_create(&service->catalog, service->cache, error));
     SB_TRY(sb_pool_start(&service->pool, options->threads, error));

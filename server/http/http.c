@@ -153,7 +153,7 @@ static enum MHD_Result answer(exchange *current, const sb_service *service,
         sb_route(&response, service, &current->request);
     if (response.download) {
         response.download->connection = connection;
-        response.download->idle_seconds = service->idle_seconds;
+        response.download->idle_seconds = service->options.idle_seconds;
     }
     /* A download may last for hours, and needs only the plan. */
     free(current->request.body.data);
@@ -194,7 +194,7 @@ sb_status sb_http_start(sb_http **out, int listener, sb_service *service, sb_err
         0, NULL, NULL, handle, service,
         MHD_OPTION_LISTEN_SOCKET, listener,
         MHD_OPTION_CONNECTION_LIMIT, (unsigned)MOST_CONNECTIONS,
-        MHD_OPTION_CONNECTION_TIMEOUT, service->idle_seconds,
+        MHD_OPTION_CONNECTION_TIMEOUT, service->options.idle_seconds,
         MHD_OPTION_THREAD_STACK_SIZE, (size_t)STACK_BYTES,
         MHD_OPTION_SIGPIPE_HANDLED_BY_APP, 1,
         MHD_OPTION_UNESCAPE_CALLBACK, keep_escapes, NULL,

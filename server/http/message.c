@@ -28,6 +28,8 @@ void sb_response_problem(sb_response *response, unsigned status, const char *cod
     sb_response_clear(response);
     response->status = status;
     sb_response_header(response, "Content-Type", "application/problem+json");
+    if (status == 429)
+        sb_response_header(response, "Retry-After", "1");
     sb_text *text = &response->text;
     sb_text_format(text,
                    "{\"type\":\"about:blank\",\"title\":\"%s\",\"status\":%u,\"code\":\"%s\","
@@ -37,6 +39,10 @@ void sb_response_problem(sb_response *response, unsigned status, const char *cod
     sb_text_add(text, ",\"pointer\":");
     sb_text_json_string(text, pointer);
     sb_text_add(text, "}\n");
+}
+
+void sb_response_busy(sb_response *response, const char *detail) {
+    sb_response_problem(response, 429, "busy", detail, "");
 }
 
 void sb_response_failure(sb_response *response, const sb_error *error) {

@@ -76,6 +76,9 @@ void sb_response_json(sb_response *response, unsigned status);
 void sb_response_problem(sb_response *response, unsigned status, const char *code,
                          const char *detail, const char *pointer);
 
+/* The same for a request that may succeed later: 429, with Retry-After. */
+void sb_response_busy(sb_response *response, const char *detail);
+
 /* The same for a failed call. */
 void sb_response_failure(sb_response *response, const sb_error *error);
 
