@@ -26,7 +26,8 @@ set_target_properties(mock_cuda PROPERTIES
     OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${mock_folder})
 target_include_directories(mock_cuda PRIVATE ${PROJECT_SOURCE_DIR}/engine)
 target_include_directories(mock_cuda SYSTEM PUBLIC ${SEEDBED_CUDA_INCLUDE})
-target_compile_options(mock_cuda PRIVATE -O2 -g1 -fno-strict-aliasing)
+target_compile_options(mock_cuda PRIVATE -O2 -g1 -fno-strict-aliasing
+    $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>) # a loop whose function is not inlined stays a loop
 target_link_libraries(mock_cuda PRIVATE m Threads::Threads)
 
 build_suite(cuda driver devices mock_cuda Threads::Threads)
