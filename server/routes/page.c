@@ -1,7 +1,7 @@
 /* The web page: its files, which are those of server/web, and the plan as it shows one. */
 #include "handlers.h"
-#include "names.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,12 +13,11 @@ static const struct {
 #include "page_files.inc"
 };
 
-/* Every extension that web.cmake embeds. */
 static const struct {
-    const char *extension, *type;
+    const char *pattern, *type;
 } TYPES[] = {
-    {".html", "text/html"},    {".css", "text/css"},          {".js", "text/javascript"},
-    {".svg", "image/svg+xml"}, {".json", "application/json"},
+    {"*.html", "text/html"},    {"*.css", "text/css"},          {"*.js", "text/javascript"},
+    {"*.svg", "image/svg+xml"}, {"*.json", "application/json"},
 };
 
 /* A browser enforces both. The last directive makes it refuse to parse any string as markup. */
@@ -28,18 +27,31 @@ static const char *const POLICIES[] = {
     "require-trusted-types-for 'script'",
 };
 
+static const char *text_of(const char *name) {
+    for (size_t i = 0; i < SB_COUNT(FILES); i++)
+        if (strcmp(FILES[i].name, name) == 0)
+            return (const char *)FILES[i].text;
+    return NULL;
+}
+
+static const char *type_of(const char *name) {
+    for (size_t i = 0; i < SB_COUNT(TYPES); i++)
+        if (fnmatch(TYPES[i].pattern, name, 0) == 0)
+            return TYPES[i].type;
+    return "text/plain";
+}
+
 sb_status sb_get_page(sb_response *response, sb_call *call, sb_error *error) {
     const char *name = call->parameters[SB_TENSOR] ? call->parameters[SB_TENSOR] : "index.html";
-    size_t file = sb_names_find(SB_NAMES(FILES), name);
-    if (file == SB_COUNT(FILES))
+    const char *text = text_of(name);
+    if (!text)
         return SB_FAIL(error, SB_NOT_FOUND, NULL, "the page has no file \"%s\"", SB_SHOW(name));
-    size_t type = sb_names_find(SB_NAMES(TYPES), strrchr(name, '.'));
-    sb_response_header(response, "Content-Type", "%s; charset=utf-8", TYPES[type].type);
+    sb_response_header(response, "Content-Type", "%s; charset=utf-8", type_of(name));
     sb_response_header(response, "X-Content-Type-Options", "nosniff");
     sb_response_header(response, "Cache-Control", "no-cache");
     for (size_t i = 0; i < SB_COUNT(POLICIES); i++)
         sb_response_header(response, "Content-Security-Policy", "%s", POLICIES[i]);
-    sb_text_add(&response->text, (const char *)FILES[file].text);
+    sb_text_add(&response->text, text);
     return SB_OK;
 }
 
