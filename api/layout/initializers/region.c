@@ -7,8 +7,8 @@
 /* The std of a standard normal cut at 2 sigmas, which variance scaling makes up for. */
 static const double TRUNCATED_STD = 0.87962566103423978;
 
-static const sb_init ZEROS = {.constant = {0, 0, true}};
-static const sb_init ONES = {.constant = {1, 1, true}};
+static const sb_init ZEROS = {.constant = {0, 0, true, false}};
+static const sb_init ONES = {.constant = {1, 1, true, false}};
 
 typedef struct extents {
     size_t rank;

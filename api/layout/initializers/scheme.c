@@ -39,8 +39,8 @@ static const struct initializer {
     unsigned parameters;
     sb_scheme start;
 } INITIALIZERS[] = {
-    {"zeros", NULL, 0, {.init.constant = {0, 0, true}}},
-    {"ones", NULL, 0, {.init.constant = {1, 1, true}}},
+    {"zeros", NULL, 0, {.init.constant = {0, 0, true, false}}},
+    {"ones", NULL, 0, {.init.constant = {1, 1, true, false}}},
     {"constant", sb_read_constant, 1 << SB_VALUE, {0}},
     {"uniform", sb_read_uniform, INTERVAL | 1 << SB_BOUND, {0}},
     {"normal", sb_read_normal, MOMENTS, {0}},

@@ -15,7 +15,7 @@ static const sb_scheme STANDARD_NORMAL = {.init = {.primitive = SB_NORMAL, .std 
 static const sb_scheme GPT2_NORMAL = {.init = {.primitive = SB_NORMAL, .std = 0.02}};
 static const sb_scheme NARROW_NORMAL = {.init = {.primitive = SB_NORMAL, .std = 0.01}};
 static const sb_scheme NARROW_UNIFORM = {.init = {.primitive = SB_UNIFORM, .low = -0.05, .high = 0.05}};
-static const sb_scheme ORTHOGONAL = {.name = "orthogonal", .init = {.primitive = SB_ORTHOGONAL, .constant = {1, 1, true}}};
+static const sb_scheme ORTHOGONAL = {.name = "orthogonal", .init = {.primitive = SB_ORTHOGONAL, .constant = {1, 1, true, false}}};
 static const sb_scheme FORGET = {.name = "unit_forget_gate", .kind = SB_SCHEME_FORGET_GATE};
 /* Uniform within 1 / sqrt(fan_in): Kaiming's with a slope of sqrt(5). */
 static const sb_scheme TORCH = VARIANCE(SB_UNIFORM, 0.57735026918962573, SB_FAN_IN);
