@@ -1,10 +1,13 @@
 """Reading checkpoints: inspect, verify and --base, beside a plain read."""
 
+import json
 import os
 import subprocess
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import torch
 
 from .product import COMMAND, NORMAL, ROOT, generate, one_tensor
 from .turns import in_turns, timed
@@ -43,6 +46,17 @@ def compare(label: str, path: Path, commands: tuple[str, ...], *, cold: bool) ->
         rates.report(name, PLAIN, GOAL)
 
 
+def write_f8(path: Path) -> None:
+    """A quantized model's weights, which seedbed does not make."""
+    block = torch.randn(1 << 22).to(torch.float8_e4m3fn).view(torch.uint8).numpy().tobytes()
+    tensor = {"dtype": "F8_E4M3", "shape": [BYTES], "data_offsets": [0, BYTES]}
+    header = json.dumps({"w": tensor}).encode()
+    with path.open("wb") as file:
+        file.write(len(header).to_bytes(8, "little") + header)
+        file.writelines([block] * (BYTES // len(block)))
+        os.fsync(file.fileno())
+
+
 def read_files(*, cold: bool) -> None:
     with TemporaryDirectory(dir=ROOT / "build") as folder:
         drawn, kept = Path(folder, "drawn.safetensors"), Path(folder, "kept.safetensors")
@@ -53,6 +67,8 @@ def read_files(*, cold: bool) -> None:
         Path(folder, "layout.json").write_bytes(layout)
         quietly(COMMAND, "generate", Path(folder, "layout.json"), "--base", drawn, "-o", kept)
         compare("kept from a base", kept, ("verify",), cold=cold)
+        write_f8(drawn)
+        compare("F8", drawn, ("inspect",), cold=cold)
 
 
 def from_page_cache() -> None:

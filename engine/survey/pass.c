@@ -23,6 +23,16 @@ SB_INLINE void load(floats out[2], sb_dtype dtype, const char *at) {
     }
 }
 
+static const sb_sums NO_SUMS = {.min = INFINITY, .max = -INFINITY};
+
+static void add_lane(sb_sums *all, sb_sums lane) {
+    all->sum += lane.sum;
+    all->squares += lane.squares;
+    all->min = lane.min < all->min ? lane.min : all->min;
+    all->max = lane.max > all->max ? lane.max : all->max;
+    all->zero_count += lane.zero_count;
+}
+
 typedef struct totals {
     doubles sums[2], squares[2];
     floats min, max;
@@ -76,14 +86,10 @@ SB_INLINE sb_sums add_up_floats(sb_dtype dtype, bool in_f32, const char *at, siz
         add_in_f32(&t, dtype, at, at + FEW_STEPS * step, step);
     add_in_f64(&t, dtype, at, end, step);
 
-    sb_sums all = {.min = INFINITY, .max = -INFINITY};
-    for (size_t lane = 0; lane < LANES; lane++) {
-        all.sum += t.sums[lane % 2][lane / 2];
-        all.squares += t.squares[lane % 2][lane / 2];
-        all.min = t.min[lane] < all.min ? t.min[lane] : all.min;
-        all.max = t.max[lane] > all.max ? t.max[lane] : all.max;
-        all.zero_count += t.zeros[lane];
-    }
+    sb_sums all = NO_SUMS;
+    for (size_t lane = 0; lane < LANES; lane++)
+        add_lane(&all, (sb_sums){t.sums[lane % 2][lane / 2], t.squares[lane % 2][lane / 2],
+                                 t.min[lane], t.max[lane], t.zeros[lane]});
     return all;
 }
 
@@ -110,23 +116,34 @@ SB_INLINE double element(sb_dtype dtype, const void *elements, size_t i) {
     }
 }
 
-/* The rarer dtypes are left to the compiler. */
+SB_INLINE doubles pick_doubles(longs mask, doubles yes, doubles no) {
+    return (doubles)((mask & (longs)yes) | (~mask & (longs)no));
+}
+
+/* The rarer dtypes go through f64, half as many at a time. */
 SB_INLINE sb_sums add_up_others(sb_dtype dtype, const void *elements, size_t count) {
-    double sum = 0;
-    double squares = 0;
-    double zeros = 0;
-    double min = INFINITY;
-    double max = -INFINITY;
-#pragma omp simd reduction(+ : sum, squares, zeros) reduction(min : min) reduction(max : max)
-    for (size_t i = 0; i < count; i++) {
-        double x = element(dtype, elements, i);
+    enum { HALF = LANES / 2 };
+    doubles sum = {0};
+    doubles squares = {0};
+    doubles min = INFINITY - sum;
+    doubles max = -min;
+    longs zeros = {0};
+    for (size_t i = 0; i < count; i += HALF) {
+        doubles x = {0};
+        SB_UNROLL
+        for (size_t lane = 0; lane < HALF; lane++)
+            x[lane] = element(dtype, elements, i + lane);
         sum += x;
-        squares += x * x;
-        zeros += x == 0;
-        min = x < min ? x : min;
-        max = x > max ? x : max;
+        squares = add_square(squares, x);
+        min = pick_doubles((longs)(x < min), x, min);
+        max = pick_doubles((longs)(x > max), x, max);
+        zeros -= (longs)(x == 0);
     }
-    return (sb_sums){sum, squares, min, max, (uint64_t)zeros};
+    sb_sums all = NO_SUMS;
+    for (size_t lane = 0; lane < HALF; lane++)
+        add_lane(&all,
+                 (sb_sums){sum[lane], squares[lane], min[lane], max[lane], (uint64_t)zeros[lane]});
+    return all;
 }
 
 static sb_sums add_up(sb_dtype dtype, const void *elements, size_t count) {
@@ -148,7 +165,7 @@ SB_INLINE uint16_t widen_one(sb_encoding encoding, uint8_t byte) {
     if (encoding == SB_F8_E5M2)
         return (uint16_t)(byte << 8);
     if (encoding == SB_F8_E4M3)
-        return (byte & 0x7F) == 0x7F ? 0x7E00 : (uint16_t)((byte & 0x80) << 8 | (byte & 0x7F) << 7);
+        return (uint16_t)((byte & 0x7F) == 0x7F ? 0x7E00 : (byte & 0x80) << 8 | (byte & 0x7F) << 7);
     union {
         float number;
         uint32_t bits;

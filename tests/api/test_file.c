@@ -174,6 +174,7 @@ static void any_range_of_a_converted_base_equals_that_part_of_the_whole(void **s
         sb_base_free(base);
         sb_checkpoint_free(checkpoint);
     }
+    sb_plan_free(plan);
 }
 
 static void a_split_finds_only_its_own_names(void **state) {
@@ -187,12 +188,14 @@ static void a_split_finds_only_its_own_names(void **state) {
                                          ""};
     sb_split *split;
     size_t index;
-    assert_int_equal(sb_split_create(&split, parse(SAMPLE), 500000, NULL, NULL), SB_OK);
+    sb_plan *plan = parse(SAMPLE);
+    assert_int_equal(sb_split_create(&split, plan, 500000, NULL, NULL), SB_OK);
     assert_int_equal(sb_split_find(&index, split, "model-00002-of-00002.safetensors", NULL), SB_OK);
     assert_int_equal(index, 1);
     for (size_t i = 0; i < COUNT(OTHERS); i++)
         assert_int_equal(sb_split_find(&index, split, OTHERS[i], NULL), SB_NOT_FOUND);
     sb_split_free(split);
+    sb_plan_free(plan);
 }
 
 static void flush_subnormals(void) {

@@ -134,6 +134,7 @@ static void checkpoints_survive_each_failed_allocation(void **state) {
         assert_int_equal(unlink(text("%s/%s", folder, sb_split_describe(split, i).name)), 0);
     assert_int_equal(rmdir(folder), 0);
     sb_split_free(split);
+    sb_plan_free(plan);
 }
 
 static void every_allocation_may_fail(void **state) {
