@@ -4,7 +4,19 @@ import subprocess
 from importlib.metadata import version
 from pathlib import Path
 
-from . import checkpoints, compute, gpu, hub, initializers, probing, serving, storing, training
+from . import (
+    checkpoints,
+    compute,
+    gpu,
+    hub,
+    initializers,
+    interfaces,
+    probing,
+    scaling,
+    serving,
+    storing,
+    training,
+)
 from .product import COMMAND
 
 GROUPS = {
@@ -28,6 +40,8 @@ GROUPS = {
         checkpoints.from_disk,
         checkpoints.verify_beside_generate,
         probing.probe,
+        interfaces.interfaces,
+        scaling.ten_times,
         gpu.gpu,
     )
 }

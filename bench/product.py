@@ -50,14 +50,13 @@ def parsed(layout: bytes) -> Iterator[ctypes.c_void_p]:
     LIBRARY.sb_plan_free(plan)
 
 
-def fill(out: NDArray[Any], layout: bytes, threads: int) -> None:
-    """Resolve a layout and read its raw bytes into an array."""
+def fill(out: NDArray[Any], layout: bytes, threads: int, box: str | None = None) -> None:
+    """Resolve a layout and read its raw bytes, or a box of its one tensor, into an array."""
+    options = Options(1, b"raw", slice=box and box.encode())
     file = ctypes.c_void_p()
     zero = ctypes.c_uint64(0)
     with parsed(layout) as plan:
-        check(
-            LIBRARY.sb_file_open(ctypes.byref(file), plan, ctypes.byref(Options(1, b"raw")), None)
-        )
+        check(LIBRARY.sb_file_open(ctypes.byref(file), plan, ctypes.byref(options), None))
         address, length = ctypes.c_void_p(out.ctypes.data), ctypes.c_size_t(out.nbytes)
         check(LIBRARY.sb_file_read(address, file, zero, zero, length, threads, None))
         LIBRARY.sb_file_free(file)

@@ -42,7 +42,7 @@ def daemon() -> Iterator[tuple[str, int]]:
     """The daemon's host and port, and its process id."""
     with (
         TemporaryDirectory() as store,
-        running(COMMAND, "serve", "--listen", "0", "--store", store) as process,
+        running(COMMAND, "serve", "--listen", "0", "--store", store, "--no-log") as process,
     ):
         assert process.stderr
         yield re.findall(r"http://(\S+)", process.stderr.readline())[0], process.pid

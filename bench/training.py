@@ -1,6 +1,5 @@
 """The Python package, beside PyTorch's own ways to initialise a model."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,10 +11,9 @@ from torch import nn
 import seedbed
 import seedbed.torch
 
+from .compute import CORES
 from .product import NORMAL, fill, one_tensor
 from .turns import in_turns, timed
-
-CORES = len(os.sched_getaffinity(0))
 
 
 def _models() -> dict[str, tuple[Callable[[], Any], float]]:

@@ -19,10 +19,15 @@ class Rates:
     def median(self, name: str) -> float:
         return statistics.median(self.rounds[name])
 
+    def _ratios(self, ours: str, peer: str) -> list[float]:
+        return sorted(a / b for a, b in zip(self.rounds[ours], self.rounds[peer], strict=True))
+
+    def ratio(self, ours: str, peer: str) -> float:
+        """The median of the rounds' own ratios, so that slow drift cancels."""
+        return statistics.median(self._ratios(ours, peer))
+
     def report(self, ours: str, peer: str, goal: float | None = None) -> None:
-        """Print the median of the rounds' own ratios, so that slow drift cancels."""
-        ratios = sorted(a / b for a, b in zip(self.rounds[ours], self.rounds[peer], strict=True))
-        ratio = statistics.median(ratios)
+        ratios, ratio = self._ratios(ours, peer), self.ratio(ours, peer)
         verdict = "" if goal is None else f"goal {goal:g}: {'met' if ratio >= goal else 'MISSED'}"
         print(
             f"  {ours:34} {self.median(ours):7.2f}  {peer:34} {self.median(peer):7.2f} "
