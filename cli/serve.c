@@ -1,9 +1,12 @@
 #include "command.h"
 #include "server.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <semaphore.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum { MOST_SECONDS = 86400, MOST_AT_ONCE = 1000000 };
 
@@ -52,23 +55,50 @@ static sb_status read_options(sb_server_options *out, const sb_arguments *argume
     return read_limits(out, arguments, error);
 }
 
-sb_status sb_serve(const sb_arguments *arguments, sb_error *error) {
-    /* Blocked before any thread starts, so that only sigwait sees them. */
-    sigset_t stop;
-    sigemptyset(&stop);
-    sigaddset(&stop, SIGINT);
-    sigaddset(&stop, SIGTERM);
-    pthread_sigmask(SIG_BLOCK, &stop, NULL);
-    (void)signal(SIGPIPE, SIG_IGN);
+/* If standard error were closed, a socket or a stored file would get its number, and the log. */
+static void fill_standard_descriptors(void) {
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            open("/dev/null", O_RDWR);
+}
 
+static sem_t stop_signals;
+
+static void note_signal(int number) {
+    (void)number;
+    sem_post(&stop_signals);
+}
+
+static bool take_signal(const void *context) {
+    (void)context;
+    return sem_trywait(&stop_signals) == 0;
+}
+
+/* A handler, since sigwait would miss a signal that goes to a thread which a library started before
+   main. The daemon's own threads start with the signals blocked, so no call of theirs is cut. */
+static sb_status start(sb_server **out, const sb_server_options *options, sb_error *error) {
+    struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART};
+    sem_init(&stop_signals, false, 0);
+    sigemptyset(&action.sa_mask);
+    sigaddset(&action.sa_mask, SIGINT);
+    sigaddset(&action.sa_mask, SIGTERM);
+    pthread_sigmask(SIG_BLOCK, &action.sa_mask, NULL);
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    (void)signal(SIGPIPE, SIG_IGN);
+    sb_status status = sb_server_start(out, options, error);
+    pthread_sigmask(SIG_UNBLOCK, &action.sa_mask, NULL);
+    return status;
+}
+
+sb_status sb_serve(const sb_arguments *arguments, sb_error *error) {
     sb_server_options options;
     sb_server *server;
+    fill_standard_descriptors();
     SB_TRY(read_options(&options, arguments, error));
-    SB_TRY(sb_server_start(&server, &options, error));
-    (void)fprintf(stderr, "seedbed: listening on %s with the store \"%s\"\n", sb_server_url(server),
-                  SB_SHOW(sb_server_store(server)));
-    int received;
-    sigwait(&stop, &received);
+    SB_TRY(start(&server, &options, error));
+    (void)TEMP_FAILURE_RETRY(sem_wait(&stop_signals));
+    sb_server_drain(server, &(sb_cancel){take_signal, NULL});
     sb_server_stop(server);
     return SB_OK;
 }

@@ -1,10 +1,16 @@
 #include "server.h"
 
+#include "guard.h"
 #include "http.h"
 #include "listener.h"
+#include "log.h"
 
+#include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
+
+enum { DRAIN_POLL_MILLISECONDS = 10 };
 
 struct sb_server {
     sb_service service;
@@ -12,20 +18,45 @@ struct sb_server {
     sb_http *http;
 };
 
+static sb_status open_door(sb_server *server, const sb_server_options *options, sb_error *error) {
+    sb_secrets *secrets = &server->service.secrets;
+    SB_TRY(sb_guard_check_hosts(options->allowed_hosts, error));
+    SB_TRY(sb_secrets_read(secrets, options, error));
+    SB_TRY(sb_listener_bind(&server->listener, options->listen, error));
+    if (server->listener.is_on_loopback || secrets->has_token || options->no_auth)
+        return SB_OK;
+    return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
+                   "listening beyond loopback needs a token, from --token-file or SEEDBED_TOKEN; "
+                   "or give --no-auth, which lets in anyone who can reach \"%s\"",
+                   SB_SHOW(options->listen));
+}
+
+static sb_status serve(sb_server *server, sb_error *error) {
+    sb_service *service = &server->service;
+    SB_TRY(sb_crowd_start(&service->crowd, &service->options, error));
+    SB_TRY(sb_metrics_create(&service->metrics, error));
+    SB_TRY(sb_listener_listen(&server->listener, error));
+    int fd = server->listener.fd;
+    server->listener.fd = -1;
+    SB_TRY(sb_http_start(&server->http, fd, service, error));
+    char line[512];
+    (void)snprintf(line, sizeof line, "seedbed: listening on %s://%s with the store \"%s\"",
+                   service->secrets.key ? "https" : "http", server->listener.address,
+                   SB_SHOW(service->store.root));
+    return sb_log_start(line, error);
+}
+
 static sb_status start(sb_server *server, const sb_server_options *options, sb_error *error) {
     sb_service *service = &server->service;
     service->options = *options;
     const char *kernel;
     SB_TRY(sb_kernel_name(&kernel, error));
-    /* First, so that a bad address leaves no new folder behind. */
-    SB_TRY(sb_listener_bind(&server->listener, options->listen, error));
-    service->is_on_loopback = server->listener.is_on_loopback;
+    SB_TRY(open_door(server, options, error)); /* first, so that a mistake leaves no new folder */
     SB_TRY(sb_store_open(&service->store, options->store, error));
     SB_TRY(sb_cache_create(&service->cache, options->cache_bytes, error));
     SB_TRY(sb_catalog_create(&service->catalog, service->cache, error));
     SB_TRY(sb_pool_start(&service->pool, options->threads, error));
-    SB_TRY(sb_listener_listen(&server->listener, error));
-    return sb_http_start(&server->http, server->listener.fd, service, error);
+    return serve(server, error);
 }
 
 sb_status sb_server_start(sb_server **out, const sb_server_options *options, sb_error *error) {
@@ -41,17 +72,36 @@ sb_status sb_server_start(sb_server **out, const sb_server_options *options, sb_
     return status;
 }
 
+static void log_work(const char *event, sb_crowd *crowd) {
+    sb_text line = sb_log_begin(event);
+    sb_log_integer(&line, "requests", sb_crowd_describe(crowd).working);
+    sb_log_end(&line);
+}
+
+void sb_server_drain(sb_server *server, const sb_cancel *cancel) {
+    sb_crowd *crowd = server->service.crowd;
+    uint64_t deadline =
+        sb_microseconds() + server->service.options.drain_seconds * UINT64_C(1000000);
+    sb_crowd_drain(crowd);
+    log_work("draining", crowd);
+    while (sb_crowd_describe(crowd).working > 0 && sb_microseconds() < deadline &&
+           !cancel->is_requested(cancel->context))
+        poll(NULL, 0, DRAIN_POLL_MILLISECONDS);
+    log_work("stopping", crowd);
+}
+
 void sb_server_stop(sb_server *server) {
     if (!server)
         return;
-    if (!server->http && server->listener.fd >= 0)
+    if (server->listener.fd >= 0)
         close(server->listener.fd);
     sb_http_stop(server->http); /* first, since its threads hold the feeds and leases */
     sb_pool_stop(server->service.pool);
     sb_catalog_free(server->service.catalog);
     sb_cache_free(server->service.cache);
+    sb_crowd_stop(server->service.crowd);
+    free(server->service.metrics);
+    sb_secrets_clear(&server->service.secrets);
     free(server);
+    sb_log_flush();
 }
-
-const char *sb_server_url(const sb_server *server) { return server->listener.url; }
-const char *sb_server_store(const sb_server *server) { return server->service.store.root; }

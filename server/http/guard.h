@@ -1,13 +1,13 @@
-/* Requests that are refused before any route sees them. Each function returns true, or else sets
-   the response to a problem. */
+/* Requests that are refused for what their headers say, before any route sees them. */
 #ifndef SB_GUARD_H
 #define SB_GUARD_H
 
-#include "message.h"
+#include "routes.h"
 
-/* Judges a request by its headers, before its body arrives. */
-bool sb_guard_admit(sb_response *response, const sb_request *request, bool is_on_loopback);
+/* Checks the value of --allow-host, which may be NULL. */
+sb_status sb_guard_check_hosts(const char *names, sb_error *error);
 
-bool sb_guard_body(sb_response *response, uint64_t length);
+/* Returns true, or else sets the response to a problem. */
+bool sb_guard_admit(sb_response *response, const sb_service *service, const sb_request *request);
 
 #endif

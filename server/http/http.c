@@ -1,23 +1,19 @@
-/* The only code that knows of libmicrohttpd. It keeps to the API of 0.9.75.
+/* With reply.c, the only code that knows of libmicrohttpd. It keeps to the API of 0.9.75.
 
    Each connection has a thread, which may block on the compute pool or the disk. In the library's
    own thread pool, one blocked reader would stall every connection of its worker. */
 #include "http.h"
 
-#include "guard.h"
+#include "exchange.h"
+#include "reply.h"
 
-#include <microhttpd.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-enum { MOST_CONNECTIONS = 8192, STACK_BYTES = 2 << 20 };
-
-typedef struct exchange {
-    sb_request request;
-    uint64_t received; /* of the body, kept or not */
-} exchange;
+enum { STACK_BYTES = 2 << 20 };
 
 const char *sb_http_reason(unsigned status) { return MHD_get_reason_phrase_for(status); }
 
@@ -36,6 +32,7 @@ static enum MHD_Result note_value(void *context, enum MHD_ValueKind kind, const 
                                   const char *value) {
     static const char *const HEADERS[SB_HEADER_NAME_COUNT] = {
         [SB_HOST] = "Host",
+        [SB_AUTHORIZATION] = "Authorization",
         [SB_ORIGIN] = "Origin",
         [SB_CONTENT_LENGTH] = "Content-Length",
         [SB_TRANSFER_ENCODING] = "Transfer-Encoding",
@@ -58,150 +55,136 @@ static enum MHD_Result note_value(void *context, enum MHD_ValueKind kind, const 
 }
 
 /* The library sees a disconnect only when it next writes. Stopping it shuts the socket too. */
-static bool has_hung_up(const void *connection) {
-    const union MHD_ConnectionInfo *info = MHD_get_connection_info(
-        (struct MHD_Connection *)connection, MHD_CONNECTION_INFO_CONNECTION_FD);
-    struct pollfd socket = {.fd = info->connect_fd, .events = POLLRDHUP};
+static bool has_hung_up(const void *peer) {
+    struct pollfd socket = {.fd = ((const sb_peer *)peer)->fd, .events = POLLRDHUP};
     return poll(&socket, 1, 0) > 0;
 }
 
-/* With a known length, the library asks for a whole block, or for the rest, in order. */
-static ssize_t read_download(void *context, uint64_t position, char *out, size_t most) {
-    sb_download *download = context;
-    if (!download->feed || (most < SB_FEED_BLOCK_BYTES && position + most < download->length))
-        return MHD_CONTENT_READER_END_WITH_ERROR;
-    /* The library would count the time that a matrix takes as the client's idleness. */
-    size_t length;
-    MHD_set_connection_option(download->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
-    sb_status status = sb_feed_read(out, &length, download->feed, NULL);
-    MHD_set_connection_option(download->connection, MHD_CONNECTION_OPTION_TIMEOUT,
-                              download->idle_seconds);
-    return status == SB_OK ? (ssize_t)length : MHD_CONTENT_READER_END_WITH_ERROR;
+static sb_peer *peer_of(struct MHD_Connection *connection) {
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 }
 
-static void free_download(void *download) { sb_download_free(download); }
-
-/* On success the library owns the body. */
-static struct MHD_Response *take_body(sb_response *response) {
-    struct MHD_Response *reply = NULL;
-    if (response->download) {
-        size_t block = response->download->feed ? SB_FEED_BLOCK_BYTES : 1;
-        reply = MHD_create_response_from_callback(response->length, block, read_download,
-                                                  response->download, free_download);
-        if (reply)
-            response->download = NULL;
-    } else if (response->fd >= 0) {
-        reply = MHD_create_response_from_fd_at_offset64(response->length, response->fd,
-                                                        response->byte_offset);
-        if (reply)
-            response->fd = -1;
-    } else if (!response->text.failed) {
-        reply = MHD_create_response_from_buffer_with_free_callback(response->text.length,
-                                                                   response->text.data, free);
-        if (reply)
-            response->text.data = NULL;
+/* The library closes a socket only after it has called this. */
+static void note_connection(void *context, struct MHD_Connection *connection, void **peer,
+                            enum MHD_ConnectionNotificationCode event) {
+    const sb_service *service = context;
+    if (event == MHD_CONNECTION_NOTIFY_CLOSED) {
+        if (*peer)
+            sb_crowd_leave(service->crowd, *peer);
+        return;
     }
-    return reply;
+    int fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    *peer = sb_crowd_enter(
+        service->crowd, fd,
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr);
+    if (*peer)
+        sb_exchange_expect(*peer, service, 0);
+    else
+        shutdown(fd, SHUT_RDWR);
 }
 
-/* Returning MHD_NO closes the connection, which is all that is left when memory has run out. */
-static enum MHD_Result send_response(struct MHD_Connection *connection, sb_response *response) {
-    struct MHD_Response *reply = take_body(response);
-    const sb_text *headers = &response->headers;
-    enum MHD_Result result = reply && !headers->failed ? MHD_YES : MHD_NO;
-    for (size_t at = 0; at < headers->length && result == MHD_YES;) {
-        const char *name = headers->data + at;
-        const char *value = name + strlen(name) + 1;
-        result = MHD_add_response_header(reply, name, value);
-        at = (size_t)(value - headers->data) + strlen(value) + 1;
-    }
-    if (result == MHD_YES)
-        result = MHD_queue_response(connection, response->status, reply);
-    if (reply)
-        MHD_destroy_response(reply);
-    sb_response_clear(response);
-    return result;
+/* The first sign that a connection which was kept alive is idle no longer. */
+static void *note_request_line(void *service, const char *target,
+                               struct MHD_Connection *connection) {
+    (void)target;
+    sb_peer *peer = peer_of(connection);
+    if (peer)
+        sb_exchange_expect(peer, service, 0);
+    return NULL;
 }
 
 /* A response queued this early spares the upload, but closes the connection. */
-static enum MHD_Result begin(exchange *out, const sb_service *service,
-                             struct MHD_Connection *connection, const char *version) {
-    sb_request *request = &out->request;
+static enum MHD_Result begin(sb_exchange *exchange, struct MHD_Connection *connection,
+                             const char *version) {
+    sb_request *request = &exchange->request;
     request->needs_host = strcmp(version, MHD_HTTP_VERSION_1_0) != 0;
-    request->client_gone = (sb_cancel){has_hung_up, connection};
+    request->client_gone = (sb_cancel){has_hung_up, exchange->peer};
     MHD_get_connection_values(connection, MHD_HEADER_KIND, note_value, request);
     MHD_get_connection_values(connection, MHD_GET_ARGUMENT_KIND, note_value, request);
     sb_response response = SB_RESPONSE;
-    if (sb_guard_admit(&response, request, service->is_on_loopback))
+    if (sb_exchange_begin(&response, exchange))
         return MHD_YES;
-    return send_response(connection, &response);
-}
-
-/* No response can be queued in mid-upload. So a chunked body that grows too long is read on for a
-   while, in the hope of saying so at its end. */
-static enum MHD_Result receive(exchange *current, const char *bytes, size_t length) {
-    current->received += length;
-    if (current->received <= SB_MOST_LAYOUT_BYTES)
-        sb_text_append(&current->request.body, bytes, length);
-    return current->received <= 2 * (uint64_t)SB_MOST_LAYOUT_BYTES ? MHD_YES : MHD_NO;
-}
-
-static enum MHD_Result answer(exchange *current, const sb_service *service,
-                              struct MHD_Connection *connection) {
-    sb_response response = SB_RESPONSE;
-    if (sb_guard_body(&response, current->received))
-        sb_route(&response, service, &current->request);
-    if (response.download) {
-        response.download->connection = connection;
-        response.download->idle_seconds = service->options.idle_seconds;
-    }
-    /* A download may last for hours, and needs only the plan. */
-    free(current->request.body.data);
-    current->request.body = (sb_text){0};
-    return send_response(connection, &response);
+    return sb_reply(connection, exchange->service, &response);
 }
 
 static enum MHD_Result handle(void *service, struct MHD_Connection *connection, const char *path,
                               const char *method, const char *version, const char *upload,
                               size_t *upload_length, void **state) {
-    exchange *current = *state;
-    if (!current) {
-        current = *state = malloc(sizeof *current);
-        if (!current)
+    sb_exchange *exchange = *state;
+    if (!exchange) {
+        sb_peer *peer = peer_of(connection);
+        exchange = *state = peer ? malloc(sizeof *exchange) : NULL;
+        if (!exchange)
             return MHD_NO;
-        *current = (exchange){.request = {.method = method, .path = path}};
-        return begin(current, service, connection, version);
+        *exchange = (sb_exchange){
+            .service = service, .peer = peer, .request = {.method = method, .path = path}};
+        return begin(exchange, connection, version);
     }
     size_t length = *upload_length;
     *upload_length = 0;
-    return length ? receive(current, upload, length) : answer(current, service, connection);
+    if (length)
+        return sb_exchange_receive(exchange, upload, length) ? MHD_YES : MHD_NO;
+    sb_response response = SB_RESPONSE;
+    sb_exchange_answer(&response, exchange);
+    return sb_reply(connection, service, &response);
 }
 
 static void finish(void *context, struct MHD_Connection *connection, void **state,
                    enum MHD_RequestTerminationCode why) {
-    (void)context, (void)connection, (void)why;
-    exchange *current = *state;
-    if (current)
-        free(current->request.body.data);
-    free(current);
+    (void)context, (void)connection;
+    if (*state)
+        sb_exchange_end(*state, why == MHD_REQUEST_TERMINATED_COMPLETED_OK);
+    free(*state);
     *state = NULL;
 }
 
+/* The library says only here why it cannot start. What it says later, on its own threads, is about
+   clients and may quote them. */
+static _Thread_local char complaint[256];
+
+__attribute__((format(printf, 2, 0))) static void note_complaint(void *context, const char *format,
+                                                                 va_list arguments) {
+    (void)context;
+    if (!*complaint)
+        (void)vsnprintf(complaint, sizeof complaint, format, arguments);
+}
+
+static sb_status explain_failure(const sb_service *service, sb_error *error) {
+    complaint[strcspn(complaint, "\n")] = '\0';
+    if (service->secrets.key)
+        return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL, "cannot use --tls-cert and --tls-key: %s",
+                       complaint);
+    return SB_FAIL(error, SB_IO_ERROR, NULL, "cannot start the HTTP server: %s", complaint);
+}
+
 sb_status sb_http_start(sb_http **out, int listener, sb_service *service, sb_error *error) {
+    static char versions[] = "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1";
+    const sb_secrets *secrets = &service->secrets;
+    struct MHD_OptionItem tls[] = {{MHD_OPTION_HTTPS_MEM_CERT, 0, secrets->certificate},
+                                   {MHD_OPTION_HTTPS_MEM_KEY, 0, secrets->key},
+                                   {MHD_OPTION_HTTPS_PRIORITIES, 0, versions},
+                                   {MHD_OPTION_END, 0, NULL}};
+    /* The library would close on a newcomer without a word, so its own limit is out of reach. */
+    unsigned most_connections = service->options.most_connections + 2 * SB_MOST_STANDING;
     // clang-format off
     *out = MHD_start_daemon(
-        MHD_USE_INTERNAL_POLLING_THREAD | MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL | MHD_USE_ITC,
+        MHD_USE_INTERNAL_POLLING_THREAD | MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL |
+            MHD_USE_ITC | MHD_USE_ERROR_LOG | (secrets->key ? MHD_USE_TLS : 0),
         0, NULL, NULL, handle, service,
+        MHD_OPTION_EXTERNAL_LOGGER, note_complaint, NULL,
         MHD_OPTION_LISTEN_SOCKET, listener,
-        MHD_OPTION_CONNECTION_LIMIT, (unsigned)MOST_CONNECTIONS,
+        MHD_OPTION_CONNECTION_LIMIT, most_connections,
         MHD_OPTION_CONNECTION_TIMEOUT, service->options.idle_seconds,
         MHD_OPTION_THREAD_STACK_SIZE, (size_t)STACK_BYTES,
         MHD_OPTION_SIGPIPE_HANDLED_BY_APP, 1,
         MHD_OPTION_UNESCAPE_CALLBACK, keep_escapes, NULL,
+        MHD_OPTION_NOTIFY_CONNECTION, note_connection, service,
+        MHD_OPTION_URI_LOG_CALLBACK, note_request_line, service,
         MHD_OPTION_NOTIFY_COMPLETED, finish, NULL,
+        MHD_OPTION_ARRAY, secrets->key ? tls : &tls[SB_COUNT(tls) - 1],
         MHD_OPTION_END);
     // clang-format on
-    return *out ? SB_OK : SB_FAIL(error, SB_IO_ERROR, NULL, "cannot start the HTTP server");
+    return *out ? SB_OK : explain_failure(service, error);
 }
 
 void sb_http_stop(sb_http *http) {

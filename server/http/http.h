@@ -6,7 +6,7 @@
 
 typedef struct MHD_Daemon sb_http;
 
-/* Takes over the listening socket if it succeeds. Borrows `service`. */
+/* Takes over the listening socket, even if it fails. Borrows `service`. */
 sb_status sb_http_start(sb_http **out, int listener, sb_service *service, sb_error *error);
 
 /* Accepts NULL. */

@@ -43,8 +43,8 @@ static bool describe(sb_listener *listener) {
         getnameinfo((struct sockaddr *)&address, length, host, sizeof host, port, sizeof port,
                     NI_NUMERICHOST | NI_NUMERICSERV) != 0)
         return false;
-    (void)snprintf(listener->url, sizeof listener->url,
-                   address.ss_family == AF_INET6 ? "http://[%s]:%s" : "http://%s:%s", host, port);
+    (void)snprintf(listener->address, sizeof listener->address,
+                   address.ss_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host, port);
     listener->is_on_loopback = strncmp(host, "127.", 4) == 0 || strcmp(host, "::1") == 0;
     return true;
 }
@@ -69,6 +69,6 @@ sb_status sb_listener_bind(sb_listener *out, const char *address, sb_error *erro
 
 sb_status sb_listener_listen(const sb_listener *listener, sb_error *error) {
     if (listen(listener->fd, SOMAXCONN) != 0)
-        return SB_FAIL_ERRNO(error, SB_IO_ERROR, "listen on", listener->url);
+        return SB_FAIL_ERRNO(error, SB_IO_ERROR, "listen on", listener->address);
     return SB_OK;
 }

@@ -7,7 +7,7 @@
 typedef struct sb_listener {
     int fd;
     bool is_on_loopback;
-    char url[128];
+    char address[128]; /* as a URL has it */
 } sb_listener;
 
 /* `address` is HOST:PORT or [IPV6]:PORT. Without a host it is on loopback. */

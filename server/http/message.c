@@ -28,7 +28,8 @@ void sb_response_problem(sb_response *response, unsigned status, const char *cod
     sb_response_clear(response);
     response->status = status;
     sb_response_header(response, "Content-Type", "application/problem+json");
-    if (status == 429)
+    response->problem = (sb_problem){code, sb_text_printable(detail)};
+    if (status == 429 || status == 503)
         sb_response_header(response, "Retry-After", "1");
     sb_text *text = &response->text;
     sb_text_format(text,
@@ -45,10 +46,12 @@ void sb_response_busy(sb_response *response, const char *detail) {
     sb_response_problem(response, 429, "busy", detail, "");
 }
 
+void sb_response_draining(sb_response *response, unsigned status) {
+    sb_response_problem(response, status, "draining", "the daemon is shutting down; try again", "");
+}
+
 void sb_response_failure(sb_response *response, const sb_error *error) {
     sb_outcome outcome = sb_outcome_of(error->status);
-    if (outcome.http_status >= 500)
-        (void)fprintf(stderr, "seedbed: %s\n", error->message);
     sb_response_problem(response, outcome.http_status, outcome.code, error->message,
                         error->pointer);
 }

@@ -20,6 +20,7 @@ typedef struct sb_header {
 
 typedef enum sb_header_name {
     SB_HOST,
+    SB_AUTHORIZATION,
     SB_ORIGIN,
     SB_CONTENT_LENGTH,
     SB_TRANSFER_ENCODING,
@@ -31,6 +32,15 @@ typedef enum sb_header_name {
     SB_HEADER_NAME_COUNT
 } sb_header_name;
 
+/* What is known of a route before a request's body has come. */
+typedef struct sb_route_info {
+    size_t index;
+    const char *method, *pattern; /* both "none" where no route matches */
+    bool is_open;                 /* it needs no token */
+    bool is_light; /* it needs no seat, takes no body, and answers during the drain */
+    bool is_hub, takes_ticket;
+} sb_route_info;
+
 typedef struct sb_request {
     const char *method;
     const char *path; /* with its percent escapes */
@@ -38,6 +48,7 @@ typedef struct sb_request {
     sb_header headers[SB_HEADER_NAME_COUNT];
     sb_argument arguments[SB_MOST_ARGUMENTS]; /* enough to hold an unknown or repeated one */
     size_t argument_count;
+    sb_route_info route;
     sb_text body;
     sb_cancel client_gone;
 } sb_request;
@@ -51,6 +62,11 @@ typedef struct sb_download {
     unsigned idle_seconds;
 } sb_download;
 
+typedef struct sb_problem {
+    const char *code; /* NULL if there is no problem */
+    sb_printable detail;
+} sb_problem;
+
 /* Start with SB_RESPONSE. The body is `download`, or else `fd`, or else `text`, and whoever takes
    one of them clears it. */
 typedef struct sb_response {
@@ -60,6 +76,7 @@ typedef struct sb_response {
     int fd;
     uint64_t byte_offset, length; /* of the download or the descriptor */
     sb_text text;
+    sb_problem problem; /* for the log */
 } sb_response;
 
 #define SB_RESPONSE                                                                                \
@@ -72,12 +89,15 @@ sb_response_header(sb_response *response, const char *name, const char *format, 
 /* Marks the text as JSON. */
 void sb_response_json(sb_response *response, unsigned status);
 
-/* Replaces the whole response with an RFC 9457 problem. */
+/* Replaces the whole response with an RFC 9457 problem. `code` is a literal. */
 void sb_response_problem(sb_response *response, unsigned status, const char *code,
                          const char *detail, const char *pointer);
 
 /* The same for a request that may succeed later: 429, with Retry-After. */
 void sb_response_busy(sb_response *response, const char *detail);
+
+/* The same once the daemon has been asked to stop. */
+void sb_response_draining(sb_response *response, unsigned status);
 
 /* The same for a failed call. */
 void sb_response_failure(sb_response *response, const sb_error *error);

@@ -30,13 +30,14 @@ typedef struct sb_server_options {
         .header_seconds = 10, .idle_seconds = 300, .drain_seconds = 25,                            \
     }
 
-/* Sweeps the store, listens, and serves on threads of its own. The process must ignore SIGPIPE. */
+/* Sweeps the store, listens, says where on standard error, and serves on threads of its own. The
+ * process must ignore SIGPIPE. */
 sb_status sb_server_start(sb_server **out, const sb_server_options *options, sb_error *error);
+
+/* Refuses new work, and waits for what has begun: for `drain_seconds`, or until `cancel`. */
+void sb_server_drain(sb_server *server, const sb_cancel *cancel);
 
 /* Cuts open transfers, waits for the server's threads, and frees it. Accepts NULL. */
 void sb_server_stop(sb_server *server);
-
-const char *sb_server_url(const sb_server *server);
-const char *sb_server_store(const sb_server *server);
 
 #endif

@@ -19,6 +19,7 @@ typedef enum sb_parameter {
     SB_REVISION,
     SB_PATH,
     SB_RECURSIVE,
+    SB_TICKET,
     SB_PARAMETER_COUNT
 } sb_parameter;
 
@@ -39,7 +40,8 @@ sb_handler sb_post_plan, sb_list_plans, sb_get_plan, sb_delete_plan;
 sb_handler sb_post_file, sb_list_files, sb_get_file, sb_delete_file;
 sb_handler sb_put_model, sb_list_models, sb_get_model, sb_delete_model;
 sb_handler sb_hub_get_file, sb_hub_get_info, sb_hub_get_tree;
-sb_handler sb_get_health, sb_get_openapi, sb_get_page, sb_post_resolve;
+sb_handler sb_get_health, sb_get_readiness, sb_get_metrics, sb_get_openapi;
+sb_handler sb_get_page, sb_post_resolve, sb_post_ticket;
 sb_handler sb_post_probe, sb_post_calibrate;
 
 /* Lease the plan of the call's body, or the stored plan of its id. */

@@ -6,12 +6,13 @@
 #include <string.h>
 
 static const char *const PARAMETERS[SB_PARAMETER_COUNT] = {
-    [SB_ID] = "id",       [SB_SEED] = "seed",
-    [SB_DTYPE] = "dtype", [SB_TENSOR] = "tensor",
-    [SB_SLICE] = "slice", [SB_FORMAT] = "format",
-    [SB_MODE] = "mode",   [SB_BATCH_SIZE] = "batch_size",
-    [SB_MODEL] = "name",  [SB_REVISION] = "revision",
-    [SB_PATH] = "path",   [SB_RECURSIVE] = "recursive",
+    [SB_ID] = "id",         [SB_SEED] = "seed",
+    [SB_DTYPE] = "dtype",   [SB_TENSOR] = "tensor",
+    [SB_SLICE] = "slice",   [SB_FORMAT] = "format",
+    [SB_MODE] = "mode",     [SB_BATCH_SIZE] = "batch_size",
+    [SB_MODEL] = "name",    [SB_REVISION] = "revision",
+    [SB_PATH] = "path",     [SB_RECURSIVE] = "recursive",
+    [SB_TICKET] = "ticket",
 };
 
 enum {
@@ -19,6 +20,8 @@ enum {
     PIECE = 1 << SB_SLICE | 1 << SB_FORMAT,
     PROBE = 1 << SB_SEED | 1 << SB_MODE | 1 << SB_BATCH_SIZE,
     HUB = 1 << SB_PARAMETER_COUNT, /* one of the Hub's routes */
+    LIGHT = HUB << 1,
+    OPEN = LIGHT | HUB << 2, /* see sb_route_info */
     TREE = HUB | 1 << SB_RECURSIVE,
 };
 
@@ -40,7 +43,8 @@ static const struct route {
     unsigned arguments;
 } ROUTES[] = {
     {"GET", "/v1/plans/{id}/tensors/{name}", sb_get_tensor, WEIGHTS | PIECE},
-    {"GET", "/v1/plans/{id}/weights", sb_get_weights, WEIGHTS},
+    {"GET", "/v1/plans/{id}/weights", sb_get_weights, WEIGHTS | 1 << SB_TICKET},
+    {"POST", "/v1/plans/{id}/ticket", sb_post_ticket, 0},
     {"POST", "/v1/weights", sb_post_weights, WEIGHTS | PIECE | 1 << SB_TENSOR},
     {"GET", "/v1/plans", sb_list_plans, 0},
     {"POST", "/v1/plans", sb_post_plan, 0},
@@ -62,9 +66,11 @@ static const struct route {
     {"POST", "/v1/resolve", sb_post_resolve, 0},
     {"POST", "/v1/probe", sb_post_probe, PROBE},
     {"POST", "/v1/calibrate", sb_post_calibrate, PROBE},
-    {"GET", "/", sb_get_page, 0},
-    {"GET", "/page/{name}", sb_get_page, 0},
-    {"GET", "/healthz", sb_get_health, 0},
+    {"GET", "/", sb_get_page, OPEN},
+    {"GET", "/page/{name}", sb_get_page, OPEN},
+    {"GET", "/healthz", sb_get_health, OPEN},
+    {"GET", "/readyz", sb_get_readiness, OPEN},
+    {"GET", "/metrics", sb_get_metrics, LIGHT},
     {"GET", "/openapi.json", sb_get_openapi, 0},
 };
 
@@ -138,7 +144,7 @@ static sb_status read_arguments(piece pieces[SB_PARAMETER_COUNT], const struct r
         size_t which = sb_names_find(SB_NAMES(known), argument->name);
         if (which == SB_PARAMETER_COUNT) {
             sb_error_set(error, SB_INVALID_ARGUMENT, path, "unknown argument%s",
-                         route->arguments ? "" : "; this route takes none");
+                         route->arguments & (HUB - 1) ? "" : "; this route takes none");
             sb_names_suggest(error, SB_NAMES(known), argument->name);
             return SB_INVALID_ARGUMENT;
         }
@@ -187,7 +193,13 @@ static void run(sb_response *response, sb_call *call, const struct route *route,
         free(decoded[i]);
 }
 
-static void refuse(sb_response *response, const sb_request *request, const char *allowed) {
+static void refuse(sb_response *response, const sb_request *request) {
+    char allowed[64] = "";
+    piece pieces[SB_PARAMETER_COUNT];
+    for (const struct route *route = ROUTES; route < ROUTES + SB_COUNT(ROUTES); route++)
+        if (matches(pieces, route->pattern, request->path))
+            stpcpy(stpcpy(strchr(allowed, '\0'), *allowed ? ", " : ""),
+                   strcmp(route->method, "GET") == 0 ? "GET, HEAD" : route->method);
     sb_error error;
     if (*allowed) {
         sb_error_set(&error, SB_INVALID_ARGUMENT, NULL, "this route takes %s, not %s", allowed,
@@ -202,19 +214,41 @@ static void refuse(sb_response *response, const sb_request *request, const char 
     sb_response_failure(response, &error);
 }
 
-void sb_route(sb_response *response, const sb_service *service, const sb_request *request) {
+size_t sb_route_count(void) { return SB_COUNT(ROUTES) + 1; }
+
+sb_route_info sb_route_describe(size_t index) {
+    if (index == SB_COUNT(ROUTES))
+        return (sb_route_info){.index = index, .method = "none", .pattern = "none"};
+    const struct route *route = &ROUTES[index];
+    return (sb_route_info){.index = index,
+                           .method = route->method,
+                           .pattern = route->pattern,
+                           .is_open = (route->arguments & OPEN) == OPEN,
+                           .is_light = route->arguments & LIGHT,
+                           .is_hub = route->arguments & HUB,
+                           .takes_ticket = route->arguments >> SB_TICKET & 1};
+}
+
+sb_route_info sb_route_find(const sb_request *request) {
     const char *method = strcmp(request->method, "HEAD") == 0 ? "GET" : request->method;
-    char allowed[64] = "";
-    for (const struct route *route = ROUTES; route < ROUTES + SB_COUNT(ROUTES); route++) {
-        piece pieces[SB_PARAMETER_COUNT];
-        if (!matches(pieces, route->pattern, request->path))
-            continue;
-        if (strcmp(route->method, method) == 0) {
-            run(response, &(sb_call){.service = service, .request = request}, route, pieces);
-            return;
-        }
-        stpcpy(stpcpy(strchr(allowed, '\0'), *allowed ? ", " : ""),
-               strcmp(route->method, "GET") == 0 ? "GET, HEAD" : route->method);
-    }
-    refuse(response, request, allowed);
+    piece pieces[SB_PARAMETER_COUNT];
+    size_t index = 0;
+    while (index < SB_COUNT(ROUTES) && !(strcmp(ROUTES[index].method, method) == 0 &&
+                                         matches(pieces, ROUTES[index].pattern, request->path)))
+        index++;
+    return sb_route_describe(index);
+}
+
+bool sb_route_may_log(const char *argument) {
+    size_t which = sb_names_find(SB_NAMES(PARAMETERS), argument);
+    return which < SB_PARAMETER_COUNT && which != SB_TICKET;
+}
+
+void sb_route(sb_response *response, const sb_service *service, const sb_request *request) {
+    const struct route *route = &ROUTES[request->route.index];
+    piece pieces[SB_PARAMETER_COUNT];
+    if (route < ROUTES + SB_COUNT(ROUTES) && matches(pieces, route->pattern, request->path))
+        run(response, &(sb_call){.service = service, .request = request}, route, pieces);
+    else
+        refuse(response, request);
 }

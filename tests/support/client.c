@@ -20,6 +20,7 @@ server start_server(const char *setup, const char *flags) {
 
 void stop_server(server daemon) {
     assert_int_equal(kill(daemon.running.pid, SIGTERM), 0);
+    assert_int_equal(kill(daemon.running.pid, SIGINT), 0);
     result end = await(daemon.running);
     if (end.status != 0)
         fail_msg("the daemon exited with %d: %s", end.status, end.err);

@@ -12,7 +12,8 @@ typedef struct server {
 /* On a free port, after the shell code in `setup`. NULL flags stand for "--store store". */
 server start_server(const char *setup, const char *flags);
 
-/* Expects a clean exit, which under the sanitizers also means no leak. */
+/* Ends it at once, with two signals. Expects a clean exit, which under the sanitizers also means no
+ * leak. */
 void stop_server(server daemon);
 
 typedef struct reply {

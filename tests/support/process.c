@@ -19,7 +19,8 @@ int enter_folder(void **state) {
     child_count = 0;
     return !root || chdir(root) || mkdir("work", 0700) || chdir("work") ||
            setenv("SEEDBED", COMMAND, true) || setenv("HOME", root, true) ||
-           unsetenv("XDG_DATA_HOME");
+           unsetenv("XDG_DATA_HOME") || unsetenv("SEEDBED_STORE") || unsetenv("SEEDBED_TOKEN") ||
+           unsetenv("SEEDBED_TOKEN_FILE");
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk) {

@@ -1,0 +1,27 @@
+/* What the requests came to, in Prometheus's text format. A request is counted under its route's
+   pattern and never its path, so no client can add a series. */
+#ifndef SB_METRICS_H
+#define SB_METRICS_H
+
+#include "failure.h"
+
+typedef struct sb_metrics sb_metrics;
+
+typedef struct sb_tally {
+    size_t route; /* an index for sb_route_describe */
+    unsigned status;
+    uint64_t microseconds, received_bytes, sent_bytes;
+    bool is_cut;
+} sb_tally;
+
+/* Free it with free. */
+sb_status sb_metrics_create(sb_metrics **out, sb_error *error);
+
+void sb_metrics_add(sb_metrics *metrics, const sb_tally *request);
+
+void sb_metrics_write(sb_text *text, const sb_metrics *metrics);
+
+/* A metric with one value. `name` gets the prefix, and is a counter's if it ends in _total. */
+void sb_metrics_write_one(sb_text *text, const char *name, const char *help, uint64_t value);
+
+#endif
