@@ -1,4 +1,5 @@
 #include "command.h"
+#include "describe.h"
 #include "io.h"
 #include "outcome.h"
 
@@ -50,6 +51,8 @@ static sb_status run(int argc, char **argv, sb_error *error) {
         printf("seedbed " SB_VERSION " (kernel %s)\n", kernel);
         return SB_OK;
     }
+    if (strcmp(argv[1], "--describe") == 0 && argc == 3)
+        return sb_describe(argv[2], COMMANDS, SB_COUNT(COMMANDS), error);
     static const char *const HELP[] = {"--help", "-h", "help"};
     bool wants_help = sb_names_find(SB_NAMES(HELP), argv[1]) < SB_COUNT(HELP);
     if (wants_help && argc == 2) {

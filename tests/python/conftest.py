@@ -1,9 +1,8 @@
 import os
-import re
-import subprocess
 
 import pytest
-from harness import ROOT, SEEDBED, TIMEOUT_SECONDS
+from daemons import Daemon
+from harness import ROOT, SEEDBED
 
 # Set before any test module is imported, since the libraries read their variables only then.
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -13,6 +12,8 @@ os.environ["KERAS_BACKEND"] = "jax"  # on PyTorch, its truncated normal can leav
 os.environ["no_proxy"] = "*"
 os.environ["SEEDBED_LIBRARY"] = str(SEEDBED.with_name("libseedbed.so"))
 os.environ["PYTHONPATH"] = str(ROOT / "python")  # for the programs that tests start
+for name in ("SEEDBED_STORE", "SEEDBED_TOKEN", "SEEDBED_TOKEN_FILE"):  # of the developer's daemon
+    os.environ.pop(name, None)
 
 
 def pytest_sessionstart():
@@ -29,16 +30,20 @@ def scratch(tmp_path):
 
 
 @pytest.fixture
-def daemon(scratch):
+def start_daemon(scratch):
+    """Starts daemons with the given flags and variables, and expects each to exit cleanly."""
+    started = []
+
+    def start(*flags, **variables):
+        started.append(Daemon(scratch, scratch / f"daemon-{len(started)}.log", flags, variables))
+        started[-1].wait_until_listening()
+        return started[-1]
+
+    yield start
+    assert [daemon.stop() for daemon in started] == [0] * len(started)
+
+
+@pytest.fixture
+def daemon(start_daemon):
     """The URL of a daemon with an empty store."""
-    command = [SEEDBED, "serve", "--listen", "127.0.0.1:0", "--store", scratch / "store"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            line = process.stderr.readline()
-            url = re.search(r"http://127\.0\.0\.1:\d+", line)
-            assert url, line
-            yield url[0]
-            process.terminate()
-            assert process.wait(TIMEOUT_SECONDS) == 0
-        finally:
-            process.kill()
+    return start_daemon().url
