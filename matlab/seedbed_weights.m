@@ -9,7 +9,9 @@ function params = seedbed_weights(layout, varargin)
 %   may have lost digits.
 %
 %   PARAMS = SEEDBED_WEIGHTS(..., NAME, VALUE) sets these options:
-%     'URL'    The daemon's address. The default is 'http://127.0.0.1:7333'.
+%     'URL'    The daemon's address. The default is the environment variable
+%              SEEDBED_URL, or else 'http://127.0.0.1:7333'. That address, and
+%              no other, is sent the token in SEEDBED_TOKEN.
 %     'Dtype'  Replaces the layout's dtype, but not a tensor's own.
 %
 %   Arrays have the layout's shapes: element [i, j] is (i+1, j+1). A vector is
@@ -52,7 +54,7 @@ if mod(numel(args), 2) == 1
     seed = args{1};
     args(1) = [];
 end
-base = 'http://127.0.0.1:7333';
+base = own_daemon();
 query = '';
 dtype = '';
 for k = 1:2:numel(args)
@@ -76,6 +78,23 @@ if ~isempty(dtype)
     query = [query '&dtype=' percent_encoded(dtype)];
 end
 url = [regexprep(base, '/+$', '') '/v1/weights?format=safetensors' query];
+end
+
+function url = own_daemon()
+url = regexprep(strtrim(getenv('SEEDBED_URL')), '/+$', '');
+if isempty(url)
+    url = 'http://127.0.0.1:7333';
+end
+end
+
+function token = token_for(url)
+token = '';
+if strncmpi(url, [own_daemon() '/'], numel(own_daemon()) + 1)
+    token = regexprep(getenv('SEEDBED_TOKEN'), '^[^!-~]+|\s+$', '');
+end
+if any(double(token) <= 32)
+    error('seedbed:invalid_argument', 'SEEDBED_TOKEN must be printable ASCII, without spaces');
+end
 end
 
 function text = seed_text(seed)
@@ -124,8 +143,16 @@ settings = fullfile(folder, 'settings');
 entries = {'silent', 'show-error', 'globoff', setting('stderr', '-'), ...
     setting('write-out', '%{http_code}'), setting('url', url), ...
     setting('data-binary', ['@' request]), setting('output', answer)};
-if ~isempty(regexpi(url, '^https?://(localhost|127(\.\d+){3}|\[::1\])[:/]', 'once'))
+token = token_for(url);
+if ~isempty(regexpi(url, '^https?://(localhost|127(\.\d+){3}|\[::1\])[:/]', 'once')) ...
+        || (~isempty(token) && strncmpi(url, 'http:', 5))
     entries{end + 1} = setting('noproxy', '*');
+end
+if ~isempty(token)
+    if ~ispc() && system(['chmod 700 ' quoted(folder)]) ~= 0
+        error('seedbed:io_error', 'cannot make %s private, to hold the token', folder);
+    end
+    entries{end + 1} = setting('header', ['Authorization: Bearer ' token]);
 end
 write_bytes(request, body);
 write_bytes(settings, unicode2native(sprintf('%s\n', entries{:}), 'UTF-8'));
@@ -134,7 +161,7 @@ if ispc()
     command = ['curl -q --config "' settings '"'];
 else
     % MATLAB puts its own libraries on this path, where the system's curl must not find them.
-    command = ['env LD_LIBRARY_PATH= curl -q --config ''' strrep(settings, '''', '''\''''') ''''];
+    command = ['env LD_LIBRARY_PATH= curl -q --config ' quoted(settings)];
 end
 [failure, output] = system(command);
 status = regexp(output, '\d{3}(?=\s*$)', 'match', 'once');
@@ -152,6 +179,10 @@ elseif ~strcmp(status, '200')
     end
     error(refusal);
 end
+end
+
+function text = quoted(path)
+text = ['''' strrep(path, '''', '''\''''') ''''];
 end
 
 function text = setting(name, value)

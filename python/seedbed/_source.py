@@ -6,12 +6,14 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
+from urllib.parse import urlsplit
 
 from ._library import MOST_LAYOUT_BYTES, Error
 
 Source = str | bytes | os.PathLike[str] | Mapping[str, Any]
 
 TIMEOUT_SECONDS = 60
+LOCAL_DAEMONS = ("http://127.0.0.1:7333", "http://localhost:7333")
 
 
 def is_url(source: object) -> bool:
@@ -29,20 +31,44 @@ def _read(file: BinaryIO) -> bytes:
     return file.read(MOST_LAYOUT_BYTES + 1)
 
 
+def _site(url: str) -> tuple[str, str | None, int]:
+    parts = urlsplit(url.strip())
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+
+
+def _token_for(url: str) -> str:
+    """A plan's URL may come from anywhere, so the token goes only to the user's own daemon."""
+    token = os.environ.get("SEEDBED_TOKEN", "").strip("\ufeff \t\r\n")
+    own = os.environ.get("SEEDBED_URL")
+    if not token or _site(url) not in map(_site, [own] if own else LOCAL_DAEMONS):
+        return ""
+    if not re.fullmatch(r"[!-~]+", token):  # or http.client would quote it in its error
+        raise Error("SEEDBED_TOKEN must be printable ASCII, without spaces", "invalid_argument")
+    return token
+
+
 def _fetch(url: str) -> bytes:
     # Slow to import, and seldom needed.
     from http.client import HTTPException
     from urllib.error import HTTPError
-    from urllib.request import urlopen
+    from urllib.request import ProxyHandler, Request, build_opener
 
+    request, proxies = Request(url), ProxyHandler()
+    if token := _token_for(url):
+        request.add_unredirected_header("Authorization", f"Bearer {token}")
+        if request.type == "http":
+            proxies = ProxyHandler({})  # a proxy would read it
     try:
-        with urlopen(url, timeout=TIMEOUT_SECONDS) as response:
+        with build_opener(proxies).open(request, timeout=TIMEOUT_SECONDS) as response:
             return _read(response)
     except HTTPError as refusal:
         if refusal.headers.get_content_type() != "application/problem+json":
             raise Error(f"cannot fetch {url}: {refusal}", "io_error") from None
         problem = json.load(refusal)
-        raise Error(f"{url}: {problem.get('detail')}", problem.get("code", "io_error")) from None
+        detail = problem.get("detail")
+        if problem.get("code") == "unauthorized" and not token:
+            detail = "set SEEDBED_TOKEN to this daemon's token, and SEEDBED_URL to its address"
+        raise Error(f"{url}: {detail}", problem.get("code", "io_error")) from None
     except (OSError, HTTPException) as failure:
         raise Error(f"cannot fetch {url}: {failure}", "io_error") from failure
 

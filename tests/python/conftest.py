@@ -12,7 +12,8 @@ os.environ["KERAS_BACKEND"] = "jax"  # on PyTorch, its truncated normal can leav
 os.environ["no_proxy"] = "*"
 os.environ["SEEDBED_LIBRARY"] = str(SEEDBED.with_name("libseedbed.so"))
 os.environ["PYTHONPATH"] = str(ROOT / "python")  # for the programs that tests start
-for name in ("SEEDBED_STORE", "SEEDBED_TOKEN", "SEEDBED_TOKEN_FILE"):  # of the developer's daemon
+# These would be for the developer's own daemon.
+for name in ("SEEDBED_STORE", "SEEDBED_TOKEN", "SEEDBED_TOKEN_FILE", "SEEDBED_URL"):
     os.environ.pop(name, None)
 
 
