@@ -96,8 +96,10 @@ static void see_output(void *context, size_t index, float *values) {
         return;
     const float *bias = op->parameters[SB_BIAS];
     sb_rows product = {values, program->graph.samples * op->places, op->width};
-    double scale = choose(c, &program->bindings[program->notes[index].bindings[SB_WEIGHT]],
-                          unit_scale(team, product, op->places, bias));
+    const sb_binding *weight = &program->bindings[program->notes[index].bindings[SB_WEIGHT]];
+    /* At a std of 1, a table that is also the head would give logits of the root of its width. */
+    bool stays = op->kind == SB_OP_LOOKUP && c->trial->use_counts[weight->entry] > 1;
+    double scale = choose(c, weight, stays ? 1 : unit_scale(team, product, op->places, bias));
     sb_rescale(team, values, product.count, product.width, (float)scale, bias);
 }
 

@@ -112,13 +112,13 @@ static void prelu_terms(void *context, sb_share share) {
 }
 
 void sb_prelu(sb_pass *pass) {
-    size_t count = pass->op->parameter_sizes[SB_WEIGHT];
-    size_t rounds = pass->rows * pass->op->width / count;
+    size_t width = pass->op->parameter_sizes[SB_WEIGHT];
+    size_t rounds = pass->rows * pass->op->width / width;
     if (pass->dy) { /* `dx` first holds the terms of the slopes' gradient */
-        sb_team_share(pass->team, rounds * count, 1, prelu_terms, pass);
-        sb_sum_rows(pass->team, pass->learned[SB_WEIGHT], pass->dx[0], rounds, count);
+        sb_team_share(pass->team, rounds * width, 1, prelu_terms, pass);
+        sb_sum_rows(pass->team, pass->learned[SB_WEIGHT], pass->dx[0], rounds, width);
     }
-    sb_team_share(pass->team, rounds, count, prelu_rounds, pass);
+    sb_team_share(pass->team, rounds, width, prelu_rounds, pass);
 }
 
 static void softmax_row(float *y, const float *x, size_t width) {

@@ -179,16 +179,16 @@ static void wide_samples(void *context, uint64_t task) {
     sb_share samples = sb_share_of(c->samples, task, p->row_shares);
     size_t wide_places = sb_window_wide_places(c->window);
     size_t first = samples.begin * (p->rows / c->samples);
-    size_t count = samples.end * (p->rows / c->samples) - first;
+    size_t height = samples.end * (p->rows / c->samples) - first;
     patches room;
     if (!make_room(&room, p))
         return;
     sb_rows_start(c->out + samples.begin * wide_places * c->wide_width,
                   (samples.end - samples.begin) * wide_places, c->wide_width, c->wide_width,
                   c->bias);
-    size_t tiles = sb_pieces(count, p->tile_rows);
+    size_t tiles = sb_pieces(height, p->tile_rows);
     for (size_t tile = 0; tile < tiles && sb_team_goes_on(c->team); tile++) {
-        sb_share rows = sb_share_of(count, tile, tiles);
+        sb_share rows = sb_share_of(height, tile, tiles);
         spread(room.values, p, first + rows.begin, rows.end - rows.begin,
                (sb_share){.end = p->depth});
         scatter(&room, p, first + rows.begin, rows.end - rows.begin);

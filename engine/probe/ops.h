@@ -28,11 +28,11 @@ typedef void sb_pass_fn(sb_pass *pass);
 enum { SB_READS_FIRST = 1, SB_READS_SECOND = 2, SB_READS_OUTPUT = 4 };
 
 typedef struct sb_op_traits {
-    size_t input_count;
-    size_t gradient_count; /* so many of its inputs get one */
+    unsigned input_count;
+    unsigned gradient_count; /* so many of its inputs get one */
     unsigned reads;
-    sb_pass_fn *forward, *backward;
     bool works_in_place; /* `y` may be the first `x`, and the first `dx` is `dy` */
+    sb_pass_fn *forward, *backward;
 } sb_op_traits;
 
 sb_op_traits sb_op_traits_of(const sb_op *op);

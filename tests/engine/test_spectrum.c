@@ -35,10 +35,10 @@ static void check(const float *values, size_t rows, size_t columns) {
 static void random_matrices_of_any_shape(void **state) {
     (void)state;
     for (int turn = 0; turn < 150; turn++) {
-        size_t rows = 1 + random_below(turn < 130 ? 40 : 300);
-        size_t columns = turn % 3 ? 1 + random_below(600) : rows;
-        check(random_matrix(rows, columns), rows, columns);
-        check(random_matrix(columns, rows), columns, rows);
+        size_t one = 1 + random_below(turn < 130 ? 40 : 300);
+        size_t other = turn % 3 ? 1 + random_below(600) : one;
+        check(random_matrix(one, other), one, other);
+        check(random_matrix(other, one), other, one);
     }
 }
 
@@ -55,8 +55,12 @@ static void matrices_at_the_ends_of_f32(void **state) {
 
 enum { SIDE = 600 };
 
-static float identity(size_t row, size_t column) { return row == column; }
-static float constant(size_t row, size_t column) { return row + column < 2 * SIDE; }
+static float identity(size_t row, size_t column) { return (float)(row == column); }
+static float constant(size_t row, size_t column) {
+    (void)row;
+    (void)column;
+    return 1;
+}
 static float graded(size_t row, size_t column) {
     return row == column ? powf(0.98F, (float)row) : 0;
 }

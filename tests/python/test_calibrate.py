@@ -112,6 +112,15 @@ def test_a_tied_weight_takes_the_scale_of_its_first_use():
     assert [first, last] == pytest.approx([1, 1], abs=0.005)
 
 
+def test_an_embedding_that_is_also_the_head_stays():
+    layers = [
+        layer("words", "embedding", 50, 32, init=normal(0.02)),
+        layer("fc", "linear", 32, 32),
+        layer("head", "linear", 32, 50, tie="words.weight"),
+    ]
+    assert list(scales_of(calibrate({"input": [5], "layers": layers}))) == ["fc.weight"]
+
+
 def test_a_recurrent_model():
     layers = [
         layer("words", "embedding", 50, 32, init=normal(0.01), padding_idx=0),
