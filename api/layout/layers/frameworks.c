@@ -3,7 +3,7 @@
 #include "parameters.h"
 
 // clang-format off
-#define CONSTANT(value, whole) {.name = "constant", .init.constant = {value, (uint64_t)(value), whole}}
+#define CONSTANT(value, whole) {.name = "constant", .init.constant = {value, (uint64_t)(value), whole, false}}
 #define VARIANCE(shape, scheme_gain, fan) \
     {.name = "the default", .kind = SB_SCHEME_VARIANCE, .init.primitive = (shape), .gain = (scheme_gain), .mode = (fan)}
 
