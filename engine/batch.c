@@ -55,6 +55,33 @@ void sb_batch_append(sb_batch *batch, const sb_init *init, uint64_t first, size_
     }
 }
 
+/* One row's few blocks would leave the cipher waiting on each round, so many rows go at once. */
+void sb_batch_append_short_rows(sb_batch *batch, const sb_draw *draw, sb_walk *walk, size_t count) {
+    enum { ROWS = 64, ROW_WORDS = SB_LONGEST_SHORT_ROW + SB_BLOCK_WORDS - 1 };
+    uint32_t blocks[ROWS * ROW_WORDS + SB_SPARE_WORDS] = {0};
+    sb_batch_need_key(batch);
+    while (count > 0) {
+        sb_span places[ROWS];
+        size_t row_count = 0;
+        size_t used = 0;
+        for (; row_count < ROWS && count > 0; row_count++) {
+            sb_span run = sb_walk_next(walk, count);
+            size_t place = used + run.start % SB_BLOCK_WORDS;
+            places[row_count] = (sb_span){place, place + sb_extent(run)};
+            count -= sb_extent(run);
+            for (uint64_t block = run.start / SB_BLOCK_WORDS; used < places[row_count].stop;
+                 used += SB_BLOCK_WORDS)
+                sb_counter_store(blocks + used, SB_STREAM_VALUES, block++);
+        }
+        batch->job->kernel->cipher->encrypt_each(blocks, &batch->keystream, used / SB_BLOCK_WORDS);
+        uint32_t *first = next_words(batch, draw);
+        uint32_t *to = first;
+        for (const sb_span *row = places; row < places + row_count; to += sb_extent(*row++))
+            memcpy(to, blocks + row->start, ROW_WORDS * sizeof *to); /* a fixed size is quicker */
+        batch->word_count += (size_t)(to - first);
+    }
+}
+
 void sb_batch_append_floats(sb_batch *batch, const sb_draw *draw, const float *values,
                             size_t count) {
     for (size_t step; count > 0; values += step, count -= step) {

@@ -35,6 +35,10 @@ void sb_batch_need_key(sb_batch *batch);
 /* Appends a run of a constant or of a draw, without its mask. */
 void sb_batch_append(sb_batch *batch, const sb_init *init, uint64_t first, size_t count);
 
+/* The same for a walk's next `count` elements of a draw, where its rows are short. */
+enum { SB_LONGEST_SHORT_ROW = 13 };
+void sb_batch_append_short_rows(sb_batch *batch, const sb_draw *draw, sb_walk *walk, size_t count);
+
 /* Appends f32 values, which `draw` scales. */
 void sb_batch_append_floats(sb_batch *batch, const sb_draw *draw, const float *values,
                             size_t count);

@@ -38,7 +38,13 @@ static sb_fill_result draw(char *out, canvas *c, const sb_stroke *stroke) {
     sb_walk_start(&walk, stroke->box, primitive >= SB_ORTHOGONAL ? stroke->region : c->whole,
                   c->rank, stroke->first);
     c->batch.out = out;
-    for (size_t rest = stroke->count; rest > 0 && result == SB_FILLED;) {
+    size_t rest = stroke->count;
+    if (primitive != SB_CONSTANT && primitive < SB_ORTHOGONAL && walk.axis_count > 0 &&
+        walk.row_length <= SB_LONGEST_SHORT_ROW) {
+        sb_batch_append_short_rows(&c->batch, &stroke->init->draw, &walk, rest);
+        rest = 0;
+    }
+    while (rest > 0 && result == SB_FILLED) {
         sb_span run = primitive == SB_CONSTANT ? (sb_span){0, rest} : sb_walk_next(&walk, rest);
         rest -= sb_extent(run);
         if (primitive == SB_ORTHOGONAL)

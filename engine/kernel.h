@@ -7,6 +7,7 @@
 #include "init.h"
 
 #include <nettle/aes.h>
+#include <string.h>
 
 enum { SB_SPARE_WORDS = 64 }; /* how far past its last word a kernel may read or write */
 
@@ -20,12 +21,19 @@ typedef union sb_keystream {
     struct aes128_ctx library;
 } sb_keystream;
 
+static inline void sb_counter_store(uint32_t *out, uint64_t stream, uint64_t block) {
+    const uint64_t counter[2] = {__builtin_bswap64(stream), __builtin_bswap64(block)};
+    memcpy(out, counter, sizeof counter);
+}
+
 /* AES-128 in counter mode. */
 typedef struct sb_cipher {
     void (*start)(sb_keystream *keystream, const uint8_t key[SB_KEY_SIZE]);
     /* `stream` is the counter's high half. The blocks must lie within one page. */
     void (*encrypt)(uint32_t *words, sb_keystream *keystream, uint64_t stream, uint64_t first_block,
                     size_t block_count);
+    /* Encrypts any counters, in place. */
+    void (*encrypt_each)(uint32_t *words, const sb_keystream *keystream, size_t block_count);
 } sb_cipher;
 
 /* Stores the values of `count` words in a float dtype, and nothing past them. `out` need not be

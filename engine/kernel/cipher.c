@@ -72,13 +72,14 @@ static void start_era(sb_keystream *keystream, uint64_t stream, uint64_t block) 
     keystream->era_block = block;
 }
 
-SB_INLINE void last_rounds(uint32_t *words, const uint32_t *table, blocks page_term,
-                           const blocks *keys, size_t chain_count) {
+/* From `first_round` on, for states that still lack a term. */
+SB_INLINE void finish(uint32_t *words, const uint32_t *states, blocks term, const blocks *keys,
+                      int first_round, size_t chain_count) {
     blocks state[CHAINS];
     SB_UNROLL for (size_t i = 0; i < chain_count; i++) {
-        state[i] = load(table + i * WORDS) ^ page_term;
+        state[i] = load(states + i * WORDS) ^ term;
     }
-    SB_UNROLL for (int round = 3; round < LAST_ROUND; round++) {
+    SB_UNROLL for (int round = first_round; round < LAST_ROUND; round++) {
         SB_UNROLL for (size_t i = 0; i < chain_count; i++) {
             state[i] = aes_round(state[i], keys[round]);
         }
@@ -86,6 +87,20 @@ SB_INLINE void last_rounds(uint32_t *words, const uint32_t *table, blocks page_t
     SB_UNROLL for (size_t i = 0; i < chain_count; i++) {
         store(words + i * WORDS, aes_last_round(state[i], keys[LAST_ROUND]));
     }
+}
+
+SB_INLINE void finish_all(uint32_t *words, const uint32_t *states, blocks term,
+                          const sb_keystream *keystream, int first_round, size_t block_count) {
+    blocks keys[LAST_ROUND + 1];
+    SB_UNROLL for (int round = first_round; round <= LAST_ROUND; round++) {
+        keys[round] = each_block(keystream->round_keys[round]);
+    }
+    size_t vector_count = (block_count + BLOCKS - 1) / BLOCKS;
+    size_t done = 0;
+    for (; done + CHAINS <= vector_count; done += CHAINS)
+        finish(words + done * WORDS, states + done * WORDS, term, keys, first_round, CHAINS);
+    for (; done < vector_count; done++)
+        finish(words + done * WORDS, states + done * WORDS, term, keys, first_round, 1);
 }
 
 static void encrypt(uint32_t *words, sb_keystream *keystream, uint64_t stream, uint64_t first_block,
@@ -97,18 +112,12 @@ static void encrypt(uint32_t *words, sb_keystream *keystream, uint64_t stream, u
     size_t skipped = first_block % SB_PAGE_BLOCKS;
     blocks page_term = first_rounds(keystream, counter_of(stream, first_block - skipped)) ^
                        each_block(keystream->second_round);
-    blocks keys[LAST_ROUND + 1];
-    SB_UNROLL for (int round = 3; round <= LAST_ROUND; round++) {
-        keys[round] = each_block(keystream->round_keys[round]);
-    }
-
-    const uint32_t *table = keystream->second_round + skipped * SB_BLOCK_WORDS;
-    size_t vector_count = (block_count + BLOCKS - 1) / BLOCKS;
-    size_t done = 0;
-    for (; done + CHAINS <= vector_count; done += CHAINS)
-        last_rounds(words + done * WORDS, table + done * WORDS, page_term, keys, CHAINS);
-    for (; done < vector_count; done++)
-        last_rounds(words + done * WORDS, table + done * WORDS, page_term, keys, 1);
+    finish_all(words, keystream->second_round + skipped * SB_BLOCK_WORDS, page_term, keystream, 3,
+               block_count);
 }
 
-const sb_cipher SB_ISA_SYMBOL = {start, encrypt};
+static void encrypt_each(uint32_t *words, const sb_keystream *keystream, size_t block_count) {
+    finish_all(words, words, each_block(keystream->round_keys[0]), keystream, 1, block_count);
+}
+
+const sb_cipher SB_ISA_SYMBOL = {start, encrypt, encrypt_each};
