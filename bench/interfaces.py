@@ -1,6 +1,7 @@
 """Awkward inputs through every interface, beside PyTorch making as many values in place."""
 
 import http.client
+import itertools
 import json
 import math
 import random
@@ -23,6 +24,8 @@ from .serving import daemon
 from .turns import in_turns, timed
 
 Fill = Callable[[torch.Tensor], object]
+
+SEEDS = itertools.count()  # or the daemon would keep an orthogonal matrix from round to round
 
 
 class Case(NamedTuple):
@@ -68,7 +71,7 @@ def cases() -> Iterator[Case]:
 
 
 def download(connection: http.client.HTTPConnection, target: str, layout: bytes) -> None:
-    connection.request("POST", target, layout)
+    connection.request("POST", f"{target}&seed={next(SEEDS)}", layout)
     response = connection.getresponse()
     if response.status != 200:
         raise RuntimeError(response.read())

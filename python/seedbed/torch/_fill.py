@@ -73,6 +73,8 @@ def staged(
     plan: Plan, targets: Sequence[Target], seed: int
 ) -> Iterator[tuple[Target, torch.Tensor]]:
     """Each piece of each target, with its weights in CPU memory that later pieces will reuse."""
+    if not targets:
+        return
     stage = torch.empty(
         min(STAGE_BYTES, sum(_room(out) for _, _, out in targets)),
         dtype=torch.uint8,

@@ -1,5 +1,6 @@
 """A model's tensors, under the names that a plan knows them by."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ Names = Mapping[str, str] | Callable[[str], str]
 Patterns = str | Iterable[str]
 
 _WRAPPED = frozenset(("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"))
+_WRAPPED_PREFIX = re.compile(rf"\b(?:{'|'.join(_WRAPPED)})\.")
 _WRAPPERS = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
 
 
@@ -45,8 +47,7 @@ def slots_of(model: Model) -> list[Slot]:
         _gather(slots, model, "")
     elif isinstance(model, Mapping):
         for key, tensor in model.items():
-            name = ".".join(word for word in key.split(".") if word not in _WRAPPED)
-            slots.append(Slot(name, tensor, True, None, key))
+            slots.append(Slot(_WRAPPED_PREFIX.sub("", key), tensor, True, None, key))
     else:
         raise TypeError(f"expected a torch.nn.Module or a dict of tensors, got {type(model)}")
     return slots
