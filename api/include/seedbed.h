@@ -96,6 +96,7 @@ typedef struct sb_tensor_info {
     size_t rank;
     uint64_t element_count;
     size_t part_count;
+    bool has_orthogonal; /* then filling it in many calls may make a matrix many times */
     /* The rest is for people. A plan's text does not keep the last four. */
     char init[192]; /* such as "normal(mean=0, std=0.02)" */
     char last_part_init[192];

@@ -35,6 +35,7 @@ sb_tensor_info sb_tensor_describe(const sb_plan *plan, size_t index) {
                            .rank = entry->tensor.rank,
                            .element_count = entry->element_count,
                            .part_count = entry->tensor.part_count,
+                           .has_orthogonal = sb_has_orthogonal(&entry->tensor),
                            .fan_in = entry->fan_in,
                            .fan_out = entry->fan_out,
                            .set_by = entry->set_by,

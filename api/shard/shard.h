@@ -15,9 +15,6 @@ typedef struct sb_shard_job {
 sb_status sb_shards_resolve(sb_shard_job **out, const sb_shard *shards, size_t count,
                             const sb_plan *plan, uint64_t seed, sb_error *error);
 
-SB_API sb_status sb_shard_slice(uint64_t *box, uint32_t *dropped, const sb_plan *plan,
-                                size_t tensor, const char *slice, sb_error *error);
-
 /* The failure, if any, that the engine's result stands for. */
 static inline sb_status sb_fill_status(sb_fill_result result, sb_error *error) {
     if (result == SB_FILL_STOPPED)

@@ -73,6 +73,7 @@ class TensorInfo(ctypes.Structure):
         ("rank", c_size_t),
         ("element_count", c_uint64),
         ("part_count", c_size_t),
+        ("has_orthogonal", ctypes.c_bool),
         ("init", c_char * 192),
         ("last_part_init", c_char * 192),
         ("fan_in", c_double),

@@ -175,6 +175,9 @@ class Plan:
             c.pack(shards), len(shards), self._handle, self._seed(seed), checked_threads(threads)
         )
 
+    def _has_orthogonal(self, number: int) -> bool:
+        return bool(c.tensor_describe(self._handle, number).has_orthogonal)
+
     def _cut(self, tensor: Tensor, text: str) -> tuple[Box, list[int]]:
         """A slice's box, and its shape without the axes that it drops."""
         bounds = (ctypes.c_uint64 * (2 * len(tensor.shape)))()

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 
 import torch
 
@@ -56,38 +57,37 @@ def _room(out: torch.Tensor) -> int:
     return math.ceil(out.numel() * out.element_size() / _ALIGNMENT) * _ALIGNMENT
 
 
-def _batches(targets: Sequence[Target]) -> Iterator[list[Target]]:
+def _batches(plan: Plan, targets: Sequence[Target]) -> Iterator[list[Target]]:
     batch: list[Target] = []
     used = 0
     for number, box, out in targets:
-        for piece in _pieces(number, box or tuple((0, size) for size in out.shape), out):
-            if used + _room(piece[2]) > STAGE_BYTES:
+        target = (number, box or tuple((0, size) for size in out.shape), out)
+        # Each piece of a tall orthogonal matrix would cost as much as all of it.
+        is_cut = _room(out) > STAGE_BYTES and not plan._has_orthogonal(number)
+        for piece in _pieces(*target) if is_cut else [target]:
+            if batch and used + _room(piece[2]) > STAGE_BYTES:
                 yield batch
                 batch, used = [], 0
             batch.append(piece)
             used += _room(piece[2])
-    yield batch
+    if batch:
+        yield batch
 
 
 def staged(
     plan: Plan, targets: Sequence[Target], seed: int
 ) -> Iterator[tuple[Target, torch.Tensor]]:
     """Each piece of each target, with its weights in CPU memory that later pieces will reuse."""
-    if not targets:
-        return
-    stage = torch.empty(
-        min(STAGE_BYTES, sum(_room(out) for _, _, out in targets)),
-        dtype=torch.uint8,
-        device="cpu",
-        pin_memory=any(out.is_cuda for _, _, out in targets),
-    )
-    for batch in _batches(targets):
-        places: list[Target] = []
-        used = 0
-        for number, box, out in batch:
-            place = stage[used : used + _room(out)].view(out.dtype)[: out.numel()].view(out.shape)
-            places.append((number, box, place))
-            used += _room(out)
+    stage = None
+    for batch in _batches(plan, targets):
+        starts = list(accumulate((_room(out) for _, _, out in batch), initial=0))
+        if stage is None or len(stage) < starts[-1]:
+            is_pinned = any(out.is_cuda for _, _, out in targets)
+            stage = torch.empty(starts[-1], dtype=torch.uint8, device="cpu", pin_memory=is_pinned)
+        places = [
+            (number, box, stage[start:].view(out.dtype)[: out.numel()].view(out.shape))
+            for (number, box, out), start in zip(batch, starts, strict=False)
+        ]
         plan._fill(_fields(places), seed, torch.get_num_threads())
         yield from zip(batch, (place for _, _, place in places), strict=True)
 
