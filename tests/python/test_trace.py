@@ -443,6 +443,10 @@ REFUSED = {
     "empty from nothing": (lambda: holder(w=torch.ones(0).new_empty(N)), "uninitialised"),
     "computed from empty": (lambda: holder(w=empty() @ empty()), "'w': .* uninitialised memory"),
     "grown": (lambda: holder(w=torch.ones(4).resize_(N)), "'w': .* uninitialised memory"),
+    "lost to to_empty": (
+        lambda: holder({"w": torch.ones(N, device="meta")}).to_empty(device="cpu"),
+        "'w': to_empty drops its values",
+    ),
     "freed": (freed, "'w': .* uninitialised"),
     "complex": (lambda: holder(w=torch.randn(N, dtype=torch.cfloat)), "'w': .* torch.complex64"),
     "sparse": (lambda: holder(w=torch.eye(N).to_sparse()), "'w': not a dense tensor"),
@@ -455,6 +459,7 @@ REFUSED = {
         "'w': each run of the constructor gives other numbers",
     ),
     "threads": (on_a_thread, "another thread drew"),
+    "init_": (lambda: init_(holder(), {"tensors": []}), "init_ cannot be called by a constructor"),
     "nested": (lambda: build(lambda: nn.Linear(N, N)), "build cannot be called by a constructor"),
 }
 

@@ -1,12 +1,14 @@
 """One call of one of PyTorch's operators."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import torch
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+_UNMARKED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "set")
 
 
 def tensors_in(items: Iterable[Any]) -> list[torch.Tensor]:
@@ -14,7 +16,7 @@ def tensors_in(items: Iterable[Any]) -> list[torch.Tensor]:
     for item in items:
         if isinstance(item, torch.Tensor):
             found.append(item)
-        elif isinstance(item, list | tuple):
+        elif isinstance(item, (list, tuple)):
             found += tensors_in(item)
     return found
 
@@ -31,25 +33,45 @@ def swapped(arguments: Arguments, kind: type, swap: Callable[[Any], Any]) -> Arg
     return tuple(map(new, args)), {key: new(each) for key, each in kwargs.items()}
 
 
+class Schema(NamedTuple):
+    """What holds for every call of an operator."""
+
+    name: str  # without the underscore of one that works in place
+    defaults: dict[str, Any]  # of all the arguments, in order
+    written: list[str]
+    is_composite: bool
+    is_view: bool
+    is_random: bool
+    is_pointwise: bool
+
+
+@cache
+def _schema(operator: Any) -> Schema:
+    name, arguments = operator.overloadpacket.__name__.rstrip("_"), operator._schema.arguments
+    tags = operator.tags
+    is_random = torch.Tag.nondeterministic_seeded in tags
+    return Schema(
+        name,
+        {each.name: each.default_value for each in arguments},
+        [each.name for each in arguments if each.alias_info and each.alias_info.is_write],
+        operator.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd),
+        operator.is_view or torch.Tag.inplace_view in tags or name in _UNMARKED_VIEWS,
+        is_random,
+        (torch.Tag.pointwise in tags or name == "rsub") and not is_random,
+    )
+
+
 class Call:
     def __init__(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.operator, self.args, self.kwargs = operator, args, kwargs
-        self.name: str = operator.overloadpacket.__name__.rstrip("_")
+        self.schema = schema = _schema(operator)
+        self.name = schema.name
+        self.named = schema.defaults | dict(zip(schema.defaults, args, strict=False)) | kwargs
         self.tensors = tensors_in((*args, *kwargs.values()))
-
-    @cached_property
-    def named(self) -> dict[str, Any]:
-        schema = self.operator._schema.arguments
-        given = zip((each.name for each in schema), self.args, strict=False)
-        return {each.name: each.default_value for each in schema} | dict(given) | self.kwargs
-
-    @cached_property
-    def written(self) -> list[torch.Tensor]:
-        schema = self.operator._schema.arguments
-        names = [each.name for each in schema if each.alias_info and each.alias_info.is_write]
+        written = schema.written
         if "running_mean" in self.named and self.named.get("training", True):
-            names += ["running_mean", "running_var"]  # batch norm's schemas do not own up to it
-        return tensors_in(self.named[name] for name in names)
+            written = [*written, "running_mean", "running_var"]  # which the schemas leave out
+        self.written = tensors_in([self.named[name] for name in written])
 
     @property
     def sources(self) -> list[torch.Tensor]:

@@ -12,7 +12,7 @@ from . import values
 from .memory import Memory, blank, flat_tensor
 from .strokes import Stroke
 from .values import OUTSIDE, UNSET, Init, Value
-from .views import View, element_count, whole
+from .views import View, fills_storage, whole
 
 LEAST_MAPPED_BYTES = 1 << 20
 _MAP_NORESERVE = 0x4000  # Python's mmap names it only from 3.13 on
@@ -27,10 +27,6 @@ def is_watched(tensor: torch.Tensor) -> bool:
     is_plain = type(tensor) in PLAIN or not tensor._python_dispatch  # type: ignore[attr-defined]
     is_dense = tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_nested)
     return is_plain and tensor.is_cpu and is_dense
-
-
-def fills_storage(tensor: torch.Tensor) -> bool:
-    return View.of(tensor).covers(element_count(tensor))
 
 
 class Heap:
@@ -66,7 +62,7 @@ class Heap:
         return memory
 
     def allocate(
-        self, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype
+        self, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, value: Value
     ) -> torch.Tensor:
         size = View(0, tuple(shape), tuple(strides)).reach() * dtype.itemsize + dtype.itemsize
         if self.will_fill or size < LEAST_MAPPED_BYTES or not all(shape):
@@ -76,7 +72,7 @@ class Heap:
             pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
             storage = torch.frombuffer(pages, dtype=dtype).untyped_storage()
             tensor = torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, shape, strides)
-        self._start(tensor, UNSET, is_real=False)
+        self._start(tensor, value, is_real=False)
         return tensor
 
     def share(self, tensor: torch.Tensor) -> None:

@@ -15,7 +15,7 @@ from . import tables, values
 from .heap import Heap
 from .strokes import MOST_PARTS, Stroke, visible
 from .ties import tied_groups
-from .values import OUTSIDE, Init, Value
+from .values import LOST, OUTSIDE, Init, Value
 from .views import slices, volume, whole
 
 MOST_VALUES = 1 << 24  # of a plan
@@ -91,6 +91,8 @@ class Layout:
 
     def _add(self, group: list[Slot], override: Any) -> None:
         name, tensor, is_saved = group[0][:3]
+        if override is None and not is_saved and self._is_lost(tensor):
+            raise Error(f"to_empty drops its values, and nothing computes them again; {_HINT}")
         entry: dict[str, Any] = {"name": name, "shape": list(tensor.shape)}
         try:
             if tensor.dtype not in DTYPES:
@@ -107,6 +109,9 @@ class Layout:
         if len(group) > 1:
             entry["aliases"] = [slot.name for slot in group[1:]]
         self.json["tensors" if is_saved else "unsaved"].append(entry)
+
+    def _is_lost(self, tensor: torch.Tensor) -> bool:
+        return any(stroke.value is LOST for stroke, _ in visible(self._heap.read(tensor)))
 
     def _inits(self, name: str, tensor: torch.Tensor, is_saved: bool) -> dict[str, Any]:
         if not tensor.numel():

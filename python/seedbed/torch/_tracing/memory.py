@@ -2,14 +2,12 @@
 
 import math
 import weakref
-from collections import deque
 from collections.abc import Callable
 
 import torch
 
 from .strokes import Picture
 from .values import Value
-from .views import element_count
 
 # A write. Its argument gives a flat tensor that stands for a memory.
 Step = Callable[[Callable[["Memory"], torch.Tensor]], object]
@@ -28,7 +26,7 @@ class _Log:
     """The writes of memories that read one another, in order. They are made together, once."""
 
     def __init__(self) -> None:
-        self.steps: deque[Step] = deque()
+        self.steps: list[Step] = []
         self.successor: _Log | None = None  # that took the steps over
         self.is_done = False
 
@@ -44,7 +42,6 @@ class Memory:
         self.picture = Picture(tensor, value)
         self.byte_count = storage.nbytes()
         self.is_shared = False  # with code that reads and writes it unseen, such as NumPy
-        self._count = element_count(tensor)
         self._storage: Callable[[], torch.UntypedStorage | None] = weakref.ref(storage)
         self._first_log = _Log()
         self._first_log.is_done = is_real
@@ -86,11 +83,14 @@ class Memory:
             return flats[memory]
 
         flat_of(self)
+        log.steps.reverse()
         while log.steps:
-            log.steps.popleft()(flat_of)
+            log.steps.pop()(flat_of)
         log.is_done = True
 
     def _flat(self) -> torch.Tensor:
         if (storage := self._storage()) is None:
-            return torch.empty(self._count, dtype=self.picture.dtype, device="cpu")
+            return torch.empty(
+                math.prod(self.picture.frame.shape), dtype=self.picture.dtype, device="cpu"
+            )
         return flat_tensor(storage, self.picture.dtype)

@@ -14,11 +14,8 @@ from .generators import Generators
 from .heap import Heap, is_watched
 from .rules import Output, fill_of, transform_of
 from .strokes import Stroke
-from .values import UNSET, Init
+from .values import LOST, UNSET, Init
 from .views import strides_for, whole
-
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
-_UNMARKED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "set")
 
 
 class _Source(NamedTuple):
@@ -51,7 +48,7 @@ class Recorder(TorchDispatchMode):
         func, args, kwargs = call.operator, call.args, call.kwargs
         if any(tensor._python_dispatch for tensor in call.tensors):  # type: ignore[attr-defined]
             return NotImplemented  # the subclass comes back with the tensors that it wraps
-        if func.has_kernel_for_dispatch_key(_COMPOSITE):  # under inference_mode, these come whole
+        if call.schema.is_composite:  # under inference_mode, these come whole
             with self:
                 return func.decompose(*args, **kwargs)
         device = kwargs.get("device")
@@ -63,7 +60,7 @@ class Recorder(TorchDispatchMode):
         if call.name in ("resize", "resize_as") and call.written and is_watched(args[0]):
             self.heap.resize(args[0], call.run)
             return args[0]
-        if func.is_view or torch.Tag.inplace_view in func.tags or call.name in _UNMARKED_VIEWS:
+        if call.schema.is_view:
             return call.run()
         if func.namespace != "aten" or not all(map(self.heap.can_describe, call.written)):
             return self._run(call, None)
@@ -99,7 +96,8 @@ class Recorder(TorchDispatchMode):
         else:
             model = None if "size" in given else like
             strides = given.get("stride") or strides_for(shape, model, given.get("memory_format"))
-            out = self.heap.allocate(shape, strides, dtype)
+            is_to_empty = model is not None and model.is_meta
+            out = self.heap.allocate(shape, strides, dtype, LOST if is_to_empty else UNSET)
         if init["type"] == "constant":
             init = {**init, "value": values.rounded(init["value"], dtype)}
         if init is not UNSET.init and out.numel():
@@ -113,7 +111,7 @@ class Recorder(TorchDispatchMode):
         else:
             shape = [stop for _, stop in box]
             strides = strides_for(shape, output.like, call.kwargs.get("memory_format"))
-            out = self.heap.allocate(shape, strides, output.dtype)
+            out = self.heap.allocate(shape, strides, output.dtype, UNSET)
         if first.init and first.kind == "constant" and not rest:
             self.heap.fill(out, first.init)
             return out
@@ -141,7 +139,7 @@ class Recorder(TorchDispatchMode):
         if output and call.written:
             heap.discard(call.written[0], call.sources)
         heap.realise(*call.tensors)
-        if torch.Tag.nondeterministic_seeded in call.operator.tags:
+        if call.schema.is_random:
             value = value._replace(draws=value.draws | {heap.new_draw(0)})
             with self._generators.drawing():
                 result = call.run()

@@ -197,7 +197,7 @@ def _pointwise(call: Call, read: Reader) -> Output | None:
         init = inputs[0].init
         if len(inputs) == 1 and init:
             if inputs[0].kind == "unset":
-                return UNSET
+                return inputs[0]
             if inputs[0].kind in ("constant", "diagonal"):
                 return _mapped(inputs[0], lambda x: run([largest.new_full([1], x)]).item())
             given = {
@@ -238,6 +238,4 @@ _TRANSFORMS: dict[str, Callable[[Call, Reader], Output | None]] = {
 def transform_of(call: Call, read: Reader) -> Output | None:
     if call.name in _TRANSFORMS:
         return None if "out" in call.kwargs else _TRANSFORMS[call.name](call, read)
-    tags = call.operator.tags
-    is_pointwise = torch.Tag.pointwise in tags and torch.Tag.nondeterministic_seeded not in tags
-    return _pointwise(call, read) if is_pointwise or call.name == "rsub" else None
+    return _pointwise(call, read) if call.schema.is_pointwise else None

@@ -13,10 +13,11 @@ from ..._library import Error
 from .._slots import slots_of
 from .exits import Exits
 from .generators import Generators
-from .heap import LEAST_MAPPED_BYTES, Heap, fills_storage
+from .heap import LEAST_MAPPED_BYTES, Heap
 from .initializers import intercepted
 from .layout import Layout
 from .recorder import Recorder
+from .views import fills_storage
 
 Module = TypeVar("Module", bound=torch.nn.Module)
 

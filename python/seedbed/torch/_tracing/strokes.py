@@ -7,9 +7,10 @@ import torch
 
 from ..._library import Box
 from .values import Value, moved, numbers
-from .views import View, element_count, joined, overlap, whole, without
+from .views import View, element_count, fills_storage, joined, overlap, whole, without
 
 MOST_PARTS = 1024  # of a plan's tensor
+_MOST_JOINED_DRAWS = 4096  # a join costs time for each
 
 
 class Stroke(NamedTuple):
@@ -42,7 +43,12 @@ def painted(strokes: list[Stroke], new: Stroke) -> list[Stroke]:
 def _joined(first: Stroke, second: Stroke) -> Stroke | None:
     a, b = first.value, second.value
     are_independent = not a.init or a.draws.isdisjoint(b.draws)
-    if a.init != b.init or a.is_positional or not are_independent:
+    if (
+        a.init != b.init
+        or a.is_positional
+        or not are_independent
+        or len(a.draws) >= _MOST_JOINED_DRAWS
+    ):
         return None
     box = joined(first.box, second.box)
     identity = object() if a.init and a.draws else None
@@ -79,9 +85,10 @@ class Picture:
     """A storage's strokes, in the frame of the first tensor that had all of it."""
 
     def __init__(self, tensor: torch.Tensor, value: Value) -> None:
-        view, count = View.of(tensor), element_count(tensor)
         self.dtype = tensor.dtype
-        self.frame = view if view.covers(count) else View(0, (count,), (1,))
+        self.frame = (
+            View.of(tensor) if fills_storage(tensor) else View(0, (element_count(tensor),), (1,))
+        )
         self.strokes = [Stroke(whole(self.frame.shape), value)]
 
     def _is_plain(self, tensor: torch.Tensor) -> bool:

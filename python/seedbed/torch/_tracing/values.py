@@ -48,6 +48,7 @@ class Value(NamedTuple):
 
 
 UNSET = Value({"type": "unset"})
+LOST = Value({"type": "unset", "was": "on the meta device"})  # what to_empty leaves
 
 
 def constant(number: Any) -> Value:

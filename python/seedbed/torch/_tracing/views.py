@@ -50,16 +50,21 @@ def element_count(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage().nbytes() // tensor.element_size()
 
 
+def fills_storage(tensor: torch.Tensor) -> bool:
+    """Whether it has each of its storage's elements once."""
+    is_dense = tensor.is_contiguous() or View.of(tensor).is_dense()
+    return is_dense and tensor.nbytes == tensor.untyped_storage().nbytes()
+
+
 def strides_for(
     shape: Sequence[int], like: torch.Tensor | None, order: torch.memory_format | None
 ) -> Sequence[int]:
     """Those that PyTorch gives a new tensor."""
-    is_preserved = order in (None, torch.preserve_format)
-    if is_preserved and like is not None and not like.is_contiguous():
-        view = View.of(like)
-        if view._replace(offset=0).covers(like.numel()):
-            return view.stride
-    return torch.empty(shape, device="meta", memory_format=None if is_preserved else order).stride()
+    if order not in (None, torch.preserve_format):
+        return torch.empty(shape, device="meta", memory_format=order).stride()
+    if like is not None and View.of(like).is_dense():
+        return like.stride()
+    return [math.prod(size or 1 for size in shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def _coalesced(axes: list[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
@@ -99,9 +104,9 @@ class View(NamedTuple):
         """Equal for views of the same elements in any order."""
         return self.offset, _coalesced(sorted(self.axes(), reverse=True))
 
-    def covers(self, count: int) -> bool:
-        """Whether it has each of a storage's elements once."""
-        return self.elements() == (0, ((1, count),) if count != 1 else ())
+    def is_dense(self) -> bool:
+        """Whether its elements lie side by side, each once."""
+        return self.elements()[1] in ((), ((1, math.prod(self.shape)),))
 
     def repeats(self) -> bool:
         """Whether it may have an element twice."""
