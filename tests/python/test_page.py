@@ -414,6 +414,8 @@ def test_infinite_values_are_counted_and_not_drawn(page):
 def test_download_and_curl_line_give_the_commands_bytes(page, scratch):
     open_file(page, "-it's $(a) name.json", AWKWARD_TEXT.encode())
     expect(page.locator("#totals")).to_contain_text("9 tensors")
+    folder = scratch / "shell"
+    folder.mkdir()
     for seed, dtype in [("", ""), (f" {2**53 + 1} ", "bf16")]:
         page.fill("#seed", seed)
         page.select_option("#dtype", dtype)
@@ -425,8 +427,8 @@ def test_download_and_curl_line_give_the_commands_bytes(page, scratch):
         line = copied_line(page)
         assert re.fullmatch("[ -~]+", line)
         for program in ("bash", "sh"):
-            run(program, stdin=line.encode(), cwd=scratch)
-            (file,) = (path for path in scratch.iterdir() if path.is_file())
+            run(program, stdin=line.encode(), cwd=folder)
+            (file,) = folder.iterdir()
             assert file.read_bytes() == expected
             file.unlink()
 
