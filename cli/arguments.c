@@ -41,10 +41,11 @@ const sb_option_row sb_options[SB_OPTION_COUNT] = {
     [SB_OPTION_STORE_SIZE] = {"--store-size", 0, "SIZE",
                               "the most that the store may hold (default: no limit)"},
     [SB_OPTION_STORE_RESERVE] = {"--store-reserve", 0, "SIZE",
-                                 "disk space that the store leaves free (default: 1GiB)"},
+                                 "disk space to leave free (default: 1%, at most 16GiB)"},
     [SB_OPTION_CACHE_SIZE] = {"--cache-size", 0, "SIZE",
                               "memory for orthogonal matrices (default: 4GiB)"},
     [SB_OPTION_PROBE_MEMORY] = {"--probe-memory", 0, "SIZE", "memory for probes (default: 8GiB)"},
+    [SB_OPTION_PLAN_MEMORY] = {"--plan-memory", 0, "SIZE", "memory for plans (default: 4GiB)"},
     [SB_OPTION_MAX_BODY] = {"--max-body", 0, "SIZE",
                             "the longest body of a request (default: 256MiB)"},
     [SB_OPTION_MAX_CONNECTIONS] = {"--max-connections", 0, "N",
@@ -58,7 +59,8 @@ const sb_option_row sb_options[SB_OPTION_COUNT] = {
     [SB_OPTION_DRAIN_TIMEOUT] = {"--drain-timeout", 0, "N",
                                  "seconds for requests to finish after SIGTERM (default: 25)"},
     [SB_OPTION_NO_LOG] = {"--no-log", 0, NULL, "write no line for each request"},
-    [SB_OPTION_THREADS] = {"--threads", 0, "N", "how many compute (default: every CPU)"},
+    [SB_OPTION_THREADS] = {"--threads", 0, "N",
+                           "how many compute (default: the CPUs, or the cgroup's quota)"},
     [SB_OPTION_HELP] = {"--help", 'h', NULL, "show this help"},
 };
 

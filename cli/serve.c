@@ -17,7 +17,7 @@ static sb_status read_limits(sb_server_options *out, const sb_arguments *given, 
     } sizes[] = {
         {SB_OPTION_STORE_SIZE, &out->store_bytes}, {SB_OPTION_STORE_RESERVE, &out->reserve_bytes},
         {SB_OPTION_CACHE_SIZE, &out->cache_bytes}, {SB_OPTION_PROBE_MEMORY, &out->probe_bytes},
-        {SB_OPTION_MAX_BODY, &out->body_bytes},
+        {SB_OPTION_PLAN_MEMORY, &out->plan_bytes}, {SB_OPTION_MAX_BODY, &out->body_bytes},
     };
     const struct {
         sb_option option;

@@ -1,7 +1,11 @@
 #include "parallel.h"
 
+#include <limits.h>
 #include <omp.h>
 #include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 /* After a fork, libgomp would wait for workers that the child does not have. */
 static void dismiss_workers(void) { omp_pause_resource_all(omp_pause_soft); }
@@ -10,10 +14,122 @@ __attribute__((constructor)) static void survive_forks(void) {
     pthread_atfork(dismiss_workers, NULL, NULL);
 }
 
+/* The least quota of CPU time of the process's cgroup and those above it, rounded up. OpenMP knows
+   only the affinity mask. See cgroups(7). */
+static unsigned quota_cpus = UINT_MAX;
+
+/* The first line of a file in a folder, or "". */
+static char *read_setting(char out[64], const char *folder, const char *name) {
+    char path[PATH_MAX + 32];
+    (void)snprintf(path, sizeof path, "%s/%s", folder, name);
+    FILE *file = fopen(path, "re");
+    if (!file || !fgets(out, 64, file))
+        *out = '\0';
+    if (file)
+        (void)fclose(file);
+    return out;
+}
+
+/* Version 2 has "QUOTA PERIOD" in one file, and version 1 has two. No quota is "max" or -1. */
+static void heed_quota(const char *folder) {
+    char text[64];
+    char *rest;
+    long long quota = strtoll(read_setting(text, folder, "cpu.max"), &rest, 10);
+    long long period = strtoll(rest, NULL, 10);
+    if (!*text) {
+        quota = strtoll(read_setting(text, folder, "cpu.cfs_quota_us"), NULL, 10);
+        period = strtoll(read_setting(text, folder, "cpu.cfs_period_us"), NULL, 10);
+    }
+    if (quota > 0 && period > 0 && (quota - 1) / period < quota_cpus)
+        quota_cpus = (unsigned)((quota - 1) / period + 1);
+}
+
+static bool lists_cpu(const char *list) {
+    for (; list; list = strchr(list + 1, ','))
+        if (strncmp(list + (*list == ','), "cpu", 3) == 0 && strchr(",", list[(*list == ',') + 3]))
+            return true;
+    return false;
+}
+
+/* mountinfo writes a space, a backslash and so on in octal, as in \040. */
+static char *unescape(char *text) {
+    char *out = text;
+    for (const char *c = text; *c; out++) {
+        bool is_escape = *c == '\\' && strspn(c + 1, "01234567") >= 3;
+        *out = (char)(is_escape ? (c[1] - '0') * 64 + (c[2] - '0') * 8 + (c[3] - '0') : *c);
+        c += is_escape ? 4 : 1;
+    }
+    *out = '\0';
+    return text;
+}
+
+/* Heeds a group and each one above it, if this line of mountinfo shows them. A container's mount
+   starts at its own group. */
+static void heed_mount(char *line, const char *group, bool is_version_2) {
+    char *fields[5];
+    char *tail = strstr(line, " - ");
+    const char *type = is_version_2 ? " - cgroup2 " : " - cgroup ";
+    if (!tail || strncmp(tail, type, strlen(type)) != 0 ||
+        !(is_version_2 || lists_cpu(strrchr(tail, ' ') + 1)))
+        return;
+    for (size_t i = 0; i < 5; i++)
+        fields[i] = unescape(strsep(&line, " "));
+    size_t hidden = strcmp(fields[3], "/") == 0 ? 0 : strlen(fields[3]);
+    if (strncmp(group, fields[3], hidden) != 0 || !strchr("/", group[hidden]))
+        return;
+    char folder[PATH_MAX];
+    (void)snprintf(folder, sizeof folder, "%s%s", fields[4], group + hidden);
+    for (char *end = strchr(folder, '\0'); end && end >= folder + strlen(fields[4]);
+         end = strrchr(folder, '/')) {
+        *end = '\0';
+        heed_quota(folder);
+    }
+}
+
+static bool next_line(char **line, size_t *capacity, FILE *file) {
+    if (!file || getline(line, capacity, file) <= 0)
+        return false;
+    *strchrnul(*line, '\n') = '\0';
+    return true;
+}
+
+static void heed_group(const char *group, bool is_version_2) {
+    FILE *mounts = fopen("/proc/self/mountinfo", "re");
+    char *line = NULL;
+    for (size_t capacity = 0; next_line(&line, &capacity, mounts);)
+        heed_mount(line, group, is_version_2);
+    free(line);
+    if (mounts)
+        (void)fclose(mounts);
+}
+
+/* A line is "ID:CONTROLLERS:GROUP", and version 2's has no controllers. */
+static void read_quota(void) {
+    FILE *groups = fopen("/proc/self/cgroup", "re");
+    char *line = NULL;
+    for (size_t capacity = 0; next_line(&line, &capacity, groups);) {
+        char *group = line;
+        strsep(&group, ":");
+        const char *controllers = strsep(&group, ":");
+        if (group && (!*controllers || lists_cpu(controllers)))
+            heed_group(group, !*controllers);
+    }
+    free(line);
+    if (groups)
+        (void)fclose(groups);
+}
+
+static unsigned default_threads(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_quota);
+    unsigned threads = (unsigned)omp_get_max_threads();
+    return threads <= quota_cpus || getenv("OMP_NUM_THREADS") ? threads : quota_cpus;
+}
+
 unsigned sb_parallel_threads(unsigned wanted, uint64_t task_count) {
     if (task_count <= 1)
         return 1;
-    unsigned threads = wanted ? wanted : (unsigned)omp_get_max_threads();
+    unsigned threads = wanted ? wanted : default_threads();
     if (threads > SB_PARALLEL_MOST_THREADS)
         threads = SB_PARALLEL_MOST_THREADS;
     return threads < task_count ? threads : (unsigned)task_count;

@@ -24,7 +24,7 @@ static inline bool sb_stop_is_requested(const sb_stop *stop) {
 }
 
 /* How many threads to use for `task_count` tasks: at least 1, and at most `wanted`, where 0 stands
-   for every CPU that the process may use. */
+   for every CPU that the process may use, up to its cgroup's quota, or for OMP_NUM_THREADS. */
 unsigned sb_parallel_threads(unsigned wanted, uint64_t task_count);
 
 void sb_parallel_each(uint64_t task_count, unsigned threads, sb_task_fn *run, void *context);

@@ -1,19 +1,19 @@
 #include "catalog.h"
 
-#include <errno.h>
+#include "seedbed_footprint.h"
+
+#include <inttypes.h>
 #include <pthread.h>
-#include <semaphore.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/queue.h>
-#include <unistd.h>
 
 enum {
-    MOST_KEPT_PLANS = 64,
-    MOST_KEPT_BYTES = 256 << 20, /* of their texts */
+    MOST_IDLE_PLANS = 64,
+    IDLE_SHARE = 4, /* plans that nobody uses keep one part in so many of the memory */
     MOST_SHARED_FILES = 8,
-    MOST_PARSES = 4,
-    SMALL_TEXT_BYTES = 1 << 20,
+    LARGE_PLAN_BYTES = 4 << 20,
 };
 
 /* The whole plan in one dtype, as a request spelled it. */
@@ -25,62 +25,55 @@ typedef struct shared_file {
 typedef struct sb_catalog_entry {
     TAILQ_ENTRY(sb_catalog_entry) link;
     sb_catalog *catalog;
-    char id[SB_ID_SIZE]; /* "" if the plan is not stored, and so not in the list */
-    uint64_t text_size;
-    size_t lease_count;   /* under the catalog's lock */
+    char id[SB_ID_SIZE]; /* the stored item's, or a hash of the body */
+    size_t lease_count;  /* these two are under the catalog's lock */
+    uint64_t bytes;
     pthread_mutex_t lock; /* for what follows, and held while it is made */
     sb_model model;       /* for a bare plan, only that is set */
     shared_file files[MOST_SHARED_FILES];
 } entry;
 
 struct sb_catalog {
-    pthread_mutex_t lock;
-    TAILQ_HEAD(, sb_catalog_entry) entries; /* the most recently used first */
-    sem_t parses;
-    pthread_mutex_t large_parse;
     sb_cache *cache;
+    sb_jobs *jobs;
+    uint64_t most_bytes;
+    pthread_mutex_t lock;                   /* for what follows */
+    TAILQ_HEAD(, sb_catalog_entry) entries; /* the most recently used first */
+    uint64_t bytes, leased_bytes;
 };
 
-sb_status sb_catalog_create(sb_catalog **out, sb_cache *cache, sb_error *error) {
+sb_status sb_catalog_create(sb_catalog **out, sb_cache *cache, sb_jobs *jobs, uint64_t most_bytes,
+                            sb_error *error) {
     sb_catalog *catalog = *out = malloc(sizeof *catalog);
     if (!catalog)
         return SB_FAIL_MEMORY(error);
-    *catalog = (sb_catalog){.lock = PTHREAD_MUTEX_INITIALIZER,
-                            .large_parse = PTHREAD_MUTEX_INITIALIZER,
-                            .cache = cache};
-    sem_init(&catalog->parses, 0, MOST_PARSES);
+    *catalog = (sb_catalog){
+        .cache = cache, .jobs = jobs, .most_bytes = most_bytes, .lock = PTHREAD_MUTEX_INITIALIZER};
     TAILQ_INIT(&catalog->entries);
     return SB_OK;
 }
 
-static entry *create_entry(sb_catalog *catalog) {
-    entry *created = malloc(sizeof *created);
-    if (created)
-        *created = (entry){.catalog = catalog, .lock = PTHREAD_MUTEX_INITIALIZER};
-    return created;
-}
-
-static void free_entry(entry *unused) {
+static void drop(sb_catalog *catalog, entry *unused) {
+    TAILQ_REMOVE(&catalog->entries, unused, link);
+    catalog->bytes -= unused->bytes;
     for (size_t i = 0; i < MOST_SHARED_FILES; i++)
         sb_file_free(unused->files[i].file);
     sb_model_clear(&unused->model);
     free(unused);
 }
 
-/* Frees the entries that are past the limits and have no lease. The newest is within any limit
-   but 0. */
+/* Drops the idle entries that are past the limits. The newest may take more than the idle share. */
 static void trim(sb_catalog *catalog, size_t most_plans) {
     size_t count = 0;
     uint64_t bytes = 0;
-    for (entry *kept = TAILQ_FIRST(&catalog->entries), *next; kept; kept = next) {
-        next = TAILQ_NEXT(kept, link);
-        bytes += kept->text_size;
-        count++;
-        if (kept->lease_count == 0 &&
-            (count > most_plans || (count > 1 && bytes > MOST_KEPT_BYTES))) {
-            TAILQ_REMOVE(&catalog->entries, kept, link);
-            free_entry(kept);
-        }
+    for (entry *idle = TAILQ_FIRST(&catalog->entries), *next; idle; idle = next) {
+        next = TAILQ_NEXT(idle, link);
+        if (idle->lease_count > 0)
+            continue;
+        bytes += idle->bytes;
+        if (++count > most_plans || catalog->leased_bytes + bytes > catalog->most_bytes ||
+            (count > 1 && bytes > catalog->most_bytes / IDLE_SHARE))
+            drop(catalog, idle);
     }
 }
 
@@ -90,47 +83,47 @@ void sb_catalog_free(sb_catalog *catalog) {
     free(catalog);
 }
 
-/* A parse may take forty times its text in memory, or a gigabyte or two for its repeats. So few go
-   at once, and only one of a large text. */
+uint64_t sb_catalog_bytes(sb_catalog *catalog) {
+    pthread_mutex_lock(&catalog->lock);
+    uint64_t bytes = catalog->bytes;
+    pthread_mutex_unlock(&catalog->lock);
+    return bytes;
+}
+
+/* Counts `bytes` that were just taken for a leased entry, whose model is set. */
+static sb_status charge(entry *leased, uint64_t bytes, uint64_t request_bytes, sb_error *error) {
+    sb_catalog *catalog = leased->catalog;
+    if (request_bytes > catalog->most_bytes)
+        return SB_FAIL(error, SB_TOO_LARGE, NULL,
+                       "the plan takes %" PRIu64 " bytes of memory, and --plan-memory is %" PRIu64,
+                       request_bytes, catalog->most_bytes);
+    pthread_mutex_lock(&catalog->lock);
+    bool fits = catalog->leased_bytes + bytes <= catalog->most_bytes;
+    if (fits) {
+        leased->bytes += bytes;
+        catalog->bytes += bytes;
+        catalog->leased_bytes += bytes;
+    }
+    if (catalog->bytes > catalog->most_bytes)
+        trim(catalog, MOST_IDLE_PLANS);
+    pthread_mutex_unlock(&catalog->lock);
+    return fits ? SB_OK
+                : SB_FAIL(error, SB_BUSY, NULL,
+                          "the plans in use fill --plan-memory; try again shortly");
+}
+
+/* Where an entry comes from: a body, or else an item. */
+typedef struct source {
+    const sb_text *body;
+    const sb_item *item;
+    bool is_model;
+    const char *model_name; /* of an item */
+} source;
+
 static sb_status parse(entry *into, const sb_text *text, bool is_model, sb_error *error) {
-    sb_catalog *catalog = into->catalog;
-    bool is_large = text->length > SMALL_TEXT_BYTES;
-    if (is_large)
-        pthread_mutex_lock(&catalog->large_parse);
-    TEMP_FAILURE_RETRY(sem_wait(&catalog->parses));
-    sb_status status =
-        is_model ? sb_model_parse(&into->model, text->data, text->length, catalog->cache, error)
-                 : sb_plan_parse(&into->model.plan, text->data, text->length, error);
-    sem_post(&catalog->parses);
-    if (is_large)
-        pthread_mutex_unlock(&catalog->large_parse);
-    return status;
-}
-
-static void lend(sb_lease *lease) {
-    const sb_model *model = &lease->entry->model;
-    lease->plan = model->plan;
-    lease->model = model->files ? model : NULL;
-}
-
-static sb_status lease_text(sb_lease *out, sb_catalog *catalog, const sb_text *text, bool is_model,
-                            sb_error *error) {
-    out->entry = create_entry(catalog);
-    if (!out->entry)
-        return SB_FAIL_MEMORY(error);
-    SB_TRY(parse(out->entry, text, is_model, error));
-    lend(out);
-    return SB_OK;
-}
-
-sb_status sb_lease_layout(sb_lease *out, sb_catalog *catalog, const sb_text *layout,
-                          sb_error *error) {
-    return lease_text(out, catalog, layout, false, error);
-}
-
-sb_status sb_lease_envelope(sb_lease *out, sb_catalog *catalog, const sb_text *body,
-                            sb_error *error) {
-    return lease_text(out, catalog, body, true, error);
+    return is_model
+               ? sb_model_parse(&into->model, text->data, text->length, into->catalog->cache, error)
+               : sb_plan_parse(&into->model.plan, text->data, text->length, error);
 }
 
 /* The id is checked, so that a damaged item can never serve other weights under it. */
@@ -156,48 +149,114 @@ static sb_status parse_edition(entry *into, const sb_text *text, const char *nam
     return parse(into, text, true, error);
 }
 
-static sb_status load(entry *into, const sb_item *item, const char *model_name, sb_error *error) {
+static sb_status parse_item(entry *into, const source *from, sb_error *error) {
     sb_text text = {0};
-    sb_status status = sb_store_read_text(&text, item, error);
+    sb_status status = sb_store_read_text(&text, from->item, error);
     if (status == SB_OK)
-        status = model_name ? parse_edition(into, &text, model_name, error)
-                            : parse_plan(into, &text, error);
+        status = from->is_model ? parse_edition(into, &text, from->model_name, error)
+                                : parse_plan(into, &text, error);
     free(text.data);
-    if (status != SB_OK)
-        sb_model_clear(&into->model);
     return status;
 }
 
-static entry *find_or_add(sb_catalog *catalog, const sb_item *item) {
+/* A small text is soon done, so it needs no place and is never refused. */
+static sb_status wait_for_lane(sb_lease *lease, sb_lane lane, const sb_cancel *cancel,
+                               sb_error *error) {
+    if (lane == SB_LARGE_TEXTS)
+        SB_TRY(sb_job_admit(&lease->job, lease->id, error));
+    return sb_job_wait(&lease->job, lane, 1, cancel, error);
+}
+
+static sb_status load(sb_lease *lease, const source *from, const sb_cancel *cancel,
+                      sb_error *error) {
+    entry *into = lease->entry;
+    uint64_t length = from->body ? from->body->length : from->item->size;
+    SB_TRY(wait_for_lane(lease, sb_lane_of_text(length), cancel, error));
+    SB_TRY(from->body ? parse(into, from->body, from->is_model, error)
+                      : parse_item(into, from, error));
+    uint64_t bytes = sb_model_footprint(&into->model);
+    return charge(into, bytes, bytes, error);
+}
+
+static entry *find_or_add(sb_catalog *catalog, const char *id) {
     entry *found = TAILQ_FIRST(&catalog->entries);
-    while (found && strcmp(found->id, item->id) != 0)
+    while (found && strcmp(found->id, id) != 0)
         found = TAILQ_NEXT(found, link);
-    bool is_new = !found;
-    if (found)
+    if (found) {
         TAILQ_REMOVE(&catalog->entries, found, link);
-    else if (!(found = create_entry(catalog)))
+    } else if ((found = malloc(sizeof *found))) {
+        *found = (entry){.catalog = catalog, .lock = PTHREAD_MUTEX_INITIALIZER};
+        memcpy(found->id, id, SB_ID_SIZE);
+    } else {
         return NULL;
-    TAILQ_INSERT_HEAD(&catalog->entries, found, link);
-    found->lease_count++;
-    if (is_new) {
-        memcpy(found->id, item->id, SB_ID_SIZE);
-        found->text_size = item->size;
-        trim(catalog, MOST_KEPT_PLANS);
     }
+    TAILQ_INSERT_HEAD(&catalog->entries, found, link);
+    if (found->lease_count++ == 0)
+        catalog->leased_bytes += found->bytes;
     return found;
 }
 
-sb_status sb_lease_stored(sb_lease *out, sb_catalog *catalog, const sb_item *item,
-                          const char *model_name, sb_error *error) {
+static sb_status lend(sb_lease *out, sb_catalog *catalog, const char *id, const source *from,
+                      const sb_cancel *cancel, sb_error *error) {
     pthread_mutex_lock(&catalog->lock);
-    entry *found = out->entry = find_or_add(catalog, item);
+    entry *found = find_or_add(catalog, id);
     pthread_mutex_unlock(&catalog->lock);
     if (!found)
         return SB_FAIL_MEMORY(error);
+    *out = (sb_lease){.entry = found, .id = found->id, .job = {.jobs = catalog->jobs}};
     pthread_mutex_lock(&found->lock);
-    sb_status status = found->model.plan ? SB_OK : load(found, item, model_name, error);
-    lend(out);
+    sb_status status = found->model.plan ? SB_OK : load(out, from, cancel, error);
+    if (status != SB_OK)
+        sb_model_clear(&found->model);
+    sb_job_end(&out->job);
+    out->plan = found->model.plan;
+    out->model = found->model.files ? &found->model : NULL;
     pthread_mutex_unlock(&found->lock);
+    return status;
+}
+
+/* The hash stops at a NUL, which no valid body has. The length tells such a body from its start. */
+static sb_status lend_body(sb_lease *out, sb_catalog *catalog, const source *from,
+                           const sb_cancel *cancel, sb_error *error) {
+    char kind[32];
+    char id[SB_ID_SIZE];
+    if (from->body->failed)
+        return SB_FAIL_MEMORY(error);
+    (void)snprintf(kind, sizeof kind, "%d %zu", from->is_model, from->body->length);
+    sb_model_id(id, kind, from->body->data ? from->body->data : "");
+    return lend(out, catalog, id, from, cancel, error);
+}
+
+sb_status sb_lease_layout(sb_lease *out, sb_catalog *catalog, const sb_text *layout,
+                          const sb_cancel *cancel, sb_error *error) {
+    return lend_body(out, catalog, &(source){.body = layout}, cancel, error);
+}
+
+sb_status sb_lease_envelope(sb_lease *out, sb_catalog *catalog, const sb_text *body,
+                            const sb_cancel *cancel, sb_error *error) {
+    return lend_body(out, catalog, &(source){.body = body, .is_model = true}, cancel, error);
+}
+
+sb_status sb_lease_stored(sb_lease *out, sb_catalog *catalog, const sb_item *item,
+                          const char *model_name, const sb_cancel *cancel, sb_error *error) {
+    source from = {.item = item, .is_model = model_name != NULL, .model_name = model_name};
+    return lend(out, catalog, item->id, &from, cancel, error);
+}
+
+sb_status sb_lease_wait_to_write(sb_lease *lease, const sb_cancel *cancel, sb_error *error) {
+    bool is_large = sb_model_footprint(&lease->entry->model) > LARGE_PLAN_BYTES;
+    return is_large ? wait_for_lane(lease, SB_LARGE_TEXTS, cancel, error) : SB_OK;
+}
+
+static sb_status open_file(sb_file **out, entry *leased, const sb_file_options *options,
+                           sb_error *error) {
+    SB_TRY(sb_file_open(out, leased->model.plan, options, error));
+    uint64_t bytes = sb_file_footprint(*out);
+    sb_status status = charge(leased, bytes, sb_model_footprint(&leased->model) + bytes, error);
+    if (status != SB_OK) {
+        sb_file_free(*out);
+        *out = NULL;
+    }
     return status;
 }
 
@@ -216,34 +275,49 @@ static sb_status share_file(sb_lease *lease, const sb_file_options *options, sb_
     shared_file *slot = slot_for(lease->entry, dtype);
     if (slot && !slot->file) {
         memcpy(slot->dtype, dtype, strlen(dtype) + 1);
-        status = sb_file_open(&slot->file, lease->plan, options, error);
+        status = open_file(&slot->file, lease->entry, options, error);
     }
     lease->file = slot ? slot->file : NULL;
     pthread_mutex_unlock(&lease->entry->lock);
     return status;
 }
 
-sb_status sb_lease_open_file(sb_lease *lease, sb_file_options options, sb_error *error) {
+sb_status sb_lease_open_file(sb_lease *lease, sb_file_options options, const sb_cancel *cancel,
+                             sb_error *error) {
     options.cache = lease->entry->catalog->cache;
     if (!options.tensor && !options.slice && !options.format)
         SB_TRY(share_file(lease, &options, error));
     if (lease->file)
         return SB_OK;
-    SB_TRY(sb_file_open(&lease->own_file, lease->plan, &options, error));
+    if (!options.tensor)
+        SB_TRY(sb_lease_wait_to_write(lease, cancel, error));
+    sb_status status = open_file(&lease->own_file, lease->entry, &options, error);
+    sb_job_end(&lease->job);
     lease->file = lease->own_file;
-    return SB_OK;
+    return status;
+}
+
+static void give_back(entry *leased, uint64_t own_bytes) {
+    sb_catalog *catalog = leased->catalog;
+    pthread_mutex_lock(&catalog->lock);
+    leased->bytes -= own_bytes;
+    catalog->bytes -= own_bytes;
+    catalog->leased_bytes -= own_bytes;
+    if (--leased->lease_count == 0) {
+        catalog->leased_bytes -= leased->bytes;
+        if (leased->model.plan)
+            trim(catalog, MOST_IDLE_PLANS);
+        else
+            drop(catalog, leased);
+    }
+    pthread_mutex_unlock(&catalog->lock);
 }
 
 void sb_lease_release(sb_lease *lease) {
+    uint64_t own_bytes = lease->own_file ? sb_file_footprint(lease->own_file) : 0;
     sb_file_free(lease->own_file);
-    entry *leased = lease->entry;
-    if (leased && *leased->id) {
-        sb_catalog *catalog = leased->catalog;
-        pthread_mutex_lock(&catalog->lock);
-        leased->lease_count--;
-        pthread_mutex_unlock(&catalog->lock);
-    } else if (leased) {
-        free_entry(leased);
-    }
+    if (lease->entry)
+        give_back(lease->entry, own_bytes);
+    sb_job_end(&lease->job);
     *lease = (sb_lease){0};
 }

@@ -14,6 +14,7 @@ sb_outcome sb_outcome_of(sb_status status) {
         [SB_NO_SPACE] = {"no_space", 507, 1},
         [SB_IO_ERROR] = {"io_error", 500, 1},
         [SB_CANCELLED] = {"cancelled", 400, 1},
+        [SB_BUSY] = {"busy", 429, 1},
     };
     return OUTCOMES[status];
 }

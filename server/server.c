@@ -1,6 +1,7 @@
 #include "server.h"
 
 #include "guard.h"
+#include "history.h"
 #include "http.h"
 #include "listener.h"
 #include "log.h"
@@ -52,9 +53,13 @@ static sb_status start(sb_server *server, const sb_server_options *options, sb_e
     const char *kernel;
     SB_TRY(sb_kernel_name(&kernel, error));
     SB_TRY(open_door(server, options, error)); /* first, so that a mistake leaves no new folder */
-    SB_TRY(sb_store_open(&service->store, options->store, error));
+    sb_store_limits limits = {options->store_bytes, options->reserve_bytes};
+    SB_TRY(sb_store_open(&service->store, options->store, limits, error));
+    sb_history_sweep(&service->store);
+    SB_TRY(sb_jobs_create(&service->jobs, options->most_jobs, error));
     SB_TRY(sb_cache_create(&service->cache, options->cache_bytes, error));
-    SB_TRY(sb_catalog_create(&service->catalog, service->cache, error));
+    SB_TRY(sb_catalog_create(&service->catalog, service->cache, service->jobs, options->plan_bytes,
+                             error));
     SB_TRY(sb_pool_start(&service->pool, options->threads, error));
     return serve(server, error);
 }
@@ -96,6 +101,7 @@ void sb_server_stop(sb_server *server) {
     if (server->listener.fd >= 0)
         close(server->listener.fd);
     sb_http_stop(server->http); /* first, since its threads hold the feeds and leases */
+    sb_jobs_stop(server->service.jobs);
     sb_pool_stop(server->service.pool);
     sb_catalog_free(server->service.catalog);
     sb_cache_free(server->service.cache);

@@ -36,6 +36,7 @@ static enum MHD_Result note_value(void *context, enum MHD_ValueKind kind, const 
         [SB_ORIGIN] = "Origin",
         [SB_CONTENT_LENGTH] = "Content-Length",
         [SB_TRANSFER_ENCODING] = "Transfer-Encoding",
+        [SB_PREFER] = "Prefer",
         [SB_RANGE] = "Range",
         [SB_IF_RANGE] = "If-Range",
         [SB_IF_MATCH] = "If-Match",

@@ -24,6 +24,7 @@ typedef enum sb_header_name {
     SB_ORIGIN,
     SB_CONTENT_LENGTH,
     SB_TRANSFER_ENCODING,
+    SB_PREFER,
     SB_RANGE,
     SB_IF_RANGE,
     SB_IF_MATCH,

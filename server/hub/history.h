@@ -2,8 +2,12 @@
 
    Each publishing makes an edition: the model's whole text, which never changes and needs no other
    item. A model's history is its name and then its editions' ids, a line each, the newest last.
-   Writers take turns on the history's draft, and it lists only editions that are durable. An
-   edition's id hashes the name too, so no two models share one. */
+   It lists only editions that are durable. An edition's id hashes the name too, so no two models
+   share one.
+
+   A model's writers take turns. Each first leaves a change: a note like a history, of the editions
+   that it is adding or removing. Whoever has the next turn removes those of them that the history
+   does not list. So a crash or a full disk leaves no edition that nothing can reach. */
 #ifndef SB_HISTORY_H
 #define SB_HISTORY_H
 
@@ -22,6 +26,9 @@ sb_status sb_history_find(sb_item *out, const sb_store *store, const char *name,
 /* Removes a model with all its editions. */
 sb_status sb_history_remove(const sb_store *store, const char *name, const sb_cancel *cancel,
                             sb_error *error);
+
+/* Cleans up after writers that have died. */
+void sb_history_sweep(const sb_store *store);
 
 typedef struct sb_model_names {
     sb_text text;       /* holds the names */

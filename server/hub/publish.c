@@ -32,6 +32,6 @@ sb_status sb_publish_model(sb_publication *out, const char *store, const char *n
                            const sb_model *model, sb_error *error) {
     sb_store opened;
     SB_TRY(sb_publish_check_name(name, error));
-    SB_TRY(sb_store_open(&opened, store, error));
+    SB_TRY(sb_store_open(&opened, store, (sb_store_limits){UINT64_MAX, UINT64_MAX}, error));
     return sb_history_add(out, &opened, name, model, NULL, error);
 }

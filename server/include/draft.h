@@ -14,7 +14,9 @@ typedef struct sb_draft {
     const char *path; /* of the file; borrowed */
     const char *name; /* its last component */
     char draft_name[NAME_MAX + 1];
-    int folder, fd; /* fd is -1 unless this writer holds the draft */
+    int folder, fd;     /* fd is -1 unless this writer holds the draft */
+    uint64_t keep_free; /* of the disk; the caller may set it */
+    uint64_t size;      /* if it was reserved */
     uint64_t written, sent_to_disk;
 } sb_draft;
 
@@ -24,8 +26,9 @@ sb_status sb_draft_open(sb_draft *out, const char *path, const sb_cancel *cancel
 /* Fails at once if the disk has no room for `size` bytes. */
 sb_status sb_draft_expect(const sb_draft *draft, uint64_t size, sb_error *error);
 
-/* The same, and takes the room, so that writers who each fit cannot fill the disk together. */
-sb_status sb_draft_reserve(const sb_draft *draft, uint64_t size, sb_error *error);
+/* Gives the draft its final size, and takes the room, so that writers who each fit cannot fill the
+   disk together. Where a file system cannot set room aside, writes check for it as they go. */
+sb_status sb_draft_reserve(sb_draft *draft, uint64_t size, sb_error *error);
 
 /* An sb_sink, whose context is the draft. */
 sb_sink sb_draft_write;
@@ -36,13 +39,20 @@ sb_status sb_draft_sync(const sb_draft *draft, sb_error *error);
 /* Replaces the file, whose permissions the draft took. On success it has reached the disk. */
 sb_status sb_draft_commit(sb_draft *draft, sb_error *error);
 
+/* The middle of a commit, for a caller who syncs the draft before it and the folder after it. */
+sb_status sb_draft_rename(sb_draft *draft, sb_error *error);
+
 /* For a signal handler that is about to end the process. */
 void sb_draft_abandon(const sb_draft *draft);
 
 /* Removes the draft unless it was committed. */
 void sb_draft_close(sb_draft *draft);
 
-/* Removes the drafts of dead writers from a folder. */
-sb_status sb_draft_sweep(const char *folder, sb_error *error);
+typedef struct sb_census {
+    uint64_t file_count, bytes;
+} sb_census;
+
+/* Removes the drafts of dead writers from a folder, if it exists, and adds what stays to `out`. */
+sb_status sb_draft_sweep(sb_census *out, const char *folder, sb_error *error);
 
 #endif

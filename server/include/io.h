@@ -14,6 +14,16 @@ sb_status sb_io_read_text(sb_text *out, size_t most, int fd, const char *name, s
 
 sb_status sb_io_write(int fd, const void *bytes, size_t length, const char *name, sb_error *error);
 
+/* Makes the names in a folder durable. */
+sb_status sb_io_sync_folder(const char *path, sb_error *error);
+
+/* Two numbers as a file's first line. Its length is fixed, so that it can be rewritten in place. */
+enum { SB_PAIR_LENGTH = 42 };
+
+bool sb_io_read_pair(uint64_t *first, uint64_t *second, int fd);
+sb_status sb_io_write_pair(int fd, uint64_t first, uint64_t second, const char *name,
+                           sb_error *error);
+
 /* Describes errno, and tells a full disk from other failures. */
 static inline sb_status sb_io_failure(const char *verb, const char *name, sb_error *error) {
     bool full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;

@@ -4,6 +4,9 @@
 
 #include "seedbed.h"
 
+/* The daemon's own status, which the library never gives: the request may succeed later. */
+#define SB_BUSY ((sb_status)(SB_CANCELLED + 1))
+
 typedef struct sb_outcome {
     const char *code; /* a problem's "code", which never changes */
     unsigned http_status;

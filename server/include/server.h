@@ -14,9 +14,9 @@ typedef struct sb_server_options {
     const char *allowed_hosts;               /* with commas between; may be NULL */
     const char *certificate_file, *key_file; /* both NULL for plain HTTP */
     const char *store;                       /* NULL for the folder under the XDG data directory */
-    uint64_t store_bytes, reserve_bytes;
-    unsigned threads; /* of the compute pool; 0 for every CPU */
-    uint64_t cache_bytes, probe_bytes, body_bytes;
+    uint64_t store_bytes, reserve_bytes;     /* UINT64_MAX for no limit, and to suit the disk */
+    unsigned threads;                        /* of the compute pool; 0 for every CPU */
+    uint64_t cache_bytes, probe_bytes, plan_bytes, body_bytes;
     unsigned most_connections, most_jobs;
     unsigned header_seconds, idle_seconds, drain_seconds;
     bool no_log;
@@ -24,10 +24,11 @@ typedef struct sb_server_options {
 
 #define SB_SERVER_OPTIONS                                                                          \
     {                                                                                              \
-        .listen = "127.0.0.1:7333", .store_bytes = UINT64_MAX, .reserve_bytes = UINT64_C(1) << 30, \
+        .listen = "127.0.0.1:7333", .store_bytes = UINT64_MAX, .reserve_bytes = UINT64_MAX,        \
         .cache_bytes = UINT64_C(4) << 30, .probe_bytes = UINT64_C(8) << 30,                        \
-        .body_bytes = SB_MOST_LAYOUT_BYTES, .most_connections = 4096, .most_jobs = 64,             \
-        .header_seconds = 10, .idle_seconds = 300, .drain_seconds = 25,                            \
+        .plan_bytes = UINT64_C(4) << 30, .body_bytes = SB_MOST_LAYOUT_BYTES,                       \
+        .most_connections = 4096, .most_jobs = 64, .header_seconds = 10, .idle_seconds = 300,      \
+        .drain_seconds = 25,                                                                       \
     }
 
 /* Sweeps the store, listens, says where on standard error, and serves on threads of its own. The

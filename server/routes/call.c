@@ -2,14 +2,15 @@
 #include "handlers.h"
 #include "history.h"
 #include "revision.h"
+#include "seedbed_footprint.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 sb_status sb_call_lease_body(sb_call *call, sb_error *error) {
-    if (call->request->body.failed)
-        return SB_FAIL_MEMORY(error);
     const sb_text *body = &call->request->body;
-    sb_status status = sb_lease_layout(&call->lease, call->service->catalog, body, error);
+    sb_status status = sb_lease_layout(&call->lease, call->service->catalog, body,
+                                       &call->request->client_gone, error);
     /* No body, a file's name, or a form's boundary. */
     if (status == SB_INVALID_JSON &&
         (body->length == 0 || !strchr(body->data, '{') || *body->data == '-'))
@@ -21,7 +22,8 @@ sb_status sb_call_lease_body(sb_call *call, sb_error *error) {
 sb_status sb_call_lease_stored(sb_call *call, sb_error *error) {
     sb_item item;
     SB_TRY(sb_store_find(&item, &call->service->store, SB_PLANS, call->parameters[SB_ID], error));
-    return sb_lease_stored(&call->lease, call->service->catalog, &item, NULL, error);
+    return sb_lease_stored(&call->lease, call->service->catalog, &item, NULL,
+                           &call->request->client_gone, error);
 }
 
 sb_status sb_call_lease_model(sb_call *call, sb_error *error) {
@@ -38,7 +40,8 @@ sb_status sb_call_lease_model(sb_call *call, sb_error *error) {
                        "from 0 to 2^64-1, or one of its commits",
                        SB_SHOW(name), SB_SHOW(asked));
     }
-    SB_TRY(sb_lease_stored(&call->lease, call->service->catalog, &edition, name, error));
+    SB_TRY(sb_lease_stored(&call->lease, call->service->catalog, &edition, name,
+                           &call->request->client_gone, error));
     call->seed = revision.has_seed ? revision.seed : sb_plan_describe(call->lease.plan).seed;
     sb_commit_write(call->commit, edition.id, call->seed);
     return SB_OK;
@@ -53,5 +56,18 @@ sb_status sb_call_open_file(sb_call *call, sb_error *error) {
     options.dtype = call->parameters[SB_DTYPE];
     options.tensor = call->parameters[SB_TENSOR];
     options.slice = call->parameters[SB_SLICE];
-    return sb_lease_open_file(&call->lease, options, error);
+    return sb_lease_open_file(&call->lease, options, &call->request->client_gone, error);
+}
+
+sb_status sb_call_check_matrices(uint64_t *bytes, const sb_call *call, const sb_feed_range *range,
+                                 sb_error *error) {
+    sb_matrix_footprint needed =
+        sb_file_matrix_footprint(range->file, range->byte_offset, range->length);
+    *bytes = needed.bytes;
+    if (needed.bytes <= call->service->options.cache_bytes)
+        return SB_OK;
+    return SB_FAIL(error, SB_TOO_LARGE, NULL,
+                   "the orthogonal tensor \"%s\" takes %" PRIu64
+                   " bytes of memory to make, and --cache-size is %" PRIu64,
+                   SB_SHOW(needed.tensor), needed.bytes, call->service->options.cache_bytes);
 }

@@ -38,6 +38,7 @@ typedef sb_status sb_handler(sb_response *response, sb_call *call, sb_error *err
 sb_handler sb_post_weights, sb_get_weights, sb_get_tensor;
 sb_handler sb_post_plan, sb_list_plans, sb_get_plan, sb_delete_plan;
 sb_handler sb_post_file, sb_list_files, sb_get_file, sb_delete_file;
+sb_handler sb_list_jobs, sb_get_job, sb_delete_job;
 sb_handler sb_put_model, sb_list_models, sb_get_model, sb_delete_model;
 sb_handler sb_hub_get_file, sb_hub_get_info, sb_hub_get_tree;
 sb_handler sb_get_health, sb_get_readiness, sb_get_metrics, sb_get_openapi;
@@ -53,6 +54,13 @@ sb_status sb_call_lease_model(sb_call *call, sb_error *error);
 
 /* Sets the lease's file and the seed from the call's parameters. */
 sb_status sb_call_open_file(sb_call *call, sb_error *error);
+
+/* Refuses a range whose orthogonal matrices do not fit the cache. `*bytes` is what they need. */
+sb_status sb_call_check_matrices(uint64_t *bytes, const sb_call *call, const sb_feed_range *range,
+                                 sb_error *error);
+
+/* The 201 of a file that is in the store. */
+void sb_describe_stored_file(sb_response *response, const sb_call *call, const sb_item *item);
 
 /* Answers with the lease's file, or with the range asked for. `extension` is sb_range_select's. */
 sb_status sb_call_send_file(sb_response *response, sb_call *call, const char *extension,

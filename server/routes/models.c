@@ -24,13 +24,12 @@ sb_status sb_put_model(sb_response *response, sb_call *call, sb_error *error) {
     const char *name = call->parameters[SB_MODEL];
     const sb_request *request = call->request;
     SB_TRY(sb_publish_check_name(name, error));
-    if (request->body.failed)
-        return SB_FAIL_MEMORY(error);
-    sb_status status =
-        sb_lease_envelope(&call->lease, call->service->catalog, &request->body, error);
+    sb_status status = sb_lease_envelope(&call->lease, call->service->catalog, &request->body,
+                                         &request->client_gone, error);
     if (status == SB_INVALID_JSON)
         sb_error_add(error, " (the body must be as \"seedbed publish --json\" prints it)");
     SB_TRY(status);
+    SB_TRY(sb_lease_wait_to_write(&call->lease, &request->client_gone, error));
     sb_publication done;
     SB_TRY(sb_history_add(&done, &call->service->store, name, call->lease.model,
                           &request->client_gone, error));

@@ -2,43 +2,7 @@
 #include "handlers.h"
 #include "seedbed_probe.h"
 
-#include <pthread.h>
 #include <string.h>
-#include <time.h>
-
-/* Each may take as much memory as a probe's limit. With two, a long one does not stop the page. */
-enum { MOST_AT_ONCE = 2, PATIENCE_NANOSECONDS = 100000000, SECOND_NANOSECONDS = 1000000000 };
-
-/* Memory is the process's, so the count is too. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t turn_ended = PTHREAD_COND_INITIALIZER;
-static unsigned running;
-
-static void wait_a_little(void) {
-    struct timespec until;
-    clock_gettime(CLOCK_MONOTONIC, &until);
-    until.tv_nsec += PATIENCE_NANOSECONDS;
-    until.tv_sec += until.tv_nsec / SECOND_NANOSECONDS;
-    until.tv_nsec %= SECOND_NANOSECONDS;
-    pthread_cond_clockwait(&turn_ended, &lock, CLOCK_MONOTONIC, &until);
-}
-
-static sb_status begin_turn(const sb_cancel *client_gone, sb_error *error) {
-    pthread_mutex_lock(&lock);
-    while (running == MOST_AT_ONCE && !client_gone->is_requested(client_gone->context))
-        wait_a_little();
-    bool has_turn = running < MOST_AT_ONCE;
-    running += has_turn;
-    pthread_mutex_unlock(&lock);
-    return has_turn ? SB_OK : SB_FAIL(error, SB_CANCELLED, NULL, "the client has gone");
-}
-
-static void end_turn(void) {
-    pthread_mutex_lock(&lock);
-    running--;
-    pthread_mutex_unlock(&lock);
-    pthread_cond_signal(&turn_ended);
-}
 
 /* A .npy file may follow the layout. JSON cannot hold its magic and then its version, which is a
    control character. */
@@ -84,9 +48,13 @@ static sb_status answer(sb_response *response, sb_call *call, work_fn *work, sb_
     options.batch = options.batch_length ? body->data + length : NULL;
 
     char *json;
-    SB_TRY(begin_turn(options.cancel, error));
-    sb_status status = work(&json, body->data, length, &options, error);
-    end_turn();
+    sb_job job = {.jobs = call->service->jobs};
+    sb_status status = sb_job_admit(&job, NULL, error);
+    if (status == SB_OK)
+        status = sb_job_wait(&job, SB_PROBES, 1, options.cancel, error);
+    if (status == SB_OK)
+        status = work(&json, body->data, length, &options, error);
+    sb_job_end(&job);
     if (status == SB_INVALID_JSON)
         sb_error_add(error, " (the body is the layout itself, and then any .npy batch)");
     SB_TRY(status);

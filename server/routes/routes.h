@@ -14,6 +14,7 @@ typedef struct sb_service {
     sb_crowd *crowd;
     sb_metrics *metrics;
     sb_store store;
+    sb_jobs *jobs;
     sb_pool *pool;
     sb_catalog *catalog;
     sb_cache *cache;

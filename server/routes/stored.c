@@ -42,29 +42,29 @@ static sb_status remove_item(sb_response *response, const sb_call *call, sb_shel
     return sb_store_remove(&call->service->store, &item, error);
 }
 
-static sb_status put(sb_item *out, sb_response *response, const sb_call *call,
-                     const sb_content *content, sb_error *error) {
-    SB_TRY(sb_store_put(out, &call->service->store, content, &call->request->client_gone, error));
+static void created(sb_response *response, const sb_call *call, const sb_item *item) {
     sb_response_json(response, 201);
-    sb_response_header(response, "Location", "%s/%s", call->request->path, out->id);
-    return SB_OK;
+    sb_response_header(response, "Location", "%s/%s", call->request->path, item->id);
 }
 
 sb_status sb_post_plan(sb_response *response, sb_call *call, sb_error *error) {
     char *text;
     char id[SB_ID_SIZE];
+    const sb_cancel *cancel = &call->request->client_gone;
     SB_TRY(sb_call_lease_body(call, error));
+    SB_TRY(sb_lease_wait_to_write(&call->lease, cancel, error));
     SB_TRY(sb_plan_text(&text, id, call->lease.plan, error));
     sb_item item;
     sb_content content = sb_content_of_text(SB_PLANS, id, text);
     /* A plan spells out what its layout left implicit, and has to be read back. */
     sb_status status =
         content.size <= SB_MOST_LAYOUT_BYTES
-            ? put(&item, response, call, &content, error)
+            ? sb_store_put(&item, &call->service->store, &content, cancel, error)
             : SB_FAIL(error, SB_TOO_LARGE, NULL, "the plan's text is too long; the limit is %d MiB",
                       SB_MOST_LAYOUT_BYTES >> 20);
     free(text);
     SB_TRY(status);
+    created(response, call, &item);
     sb_plan_info info = sb_plan_describe(call->lease.plan);
     sb_text_format(&response->text,
                    "{\"id\":\"%s\",\"tensors\":%zu,\"elements\":%" PRIu64 ",\"data_bytes\":%" PRIu64
@@ -77,55 +77,24 @@ sb_status sb_list_plans(sb_response *response, sb_call *call, sb_error *error) {
     return list(response, call, SB_PLANS, error);
 }
 
+/* The lease checks the text, which is then sent from the disk, so a slow client holds no copy. */
 sb_status sb_get_plan(sb_response *response, sb_call *call, sb_error *error) {
+    sb_item item;
     SB_TRY(sb_call_lease_stored(call, error));
-    SB_TRY(sb_plan_text(&response->text.data, NULL, call->lease.plan, error));
-    response->text.length = strlen(response->text.data);
+    SB_TRY(find(&item, call, SB_PLANS, error));
     sb_response_json(response, 200);
-    return SB_OK;
+    response->length = item.size;
+    return sb_store_read(&response->fd, &item, error);
 }
 
 sb_status sb_delete_plan(sb_response *response, sb_call *call, sb_error *error) {
     return remove_item(response, call, SB_PLANS, error);
 }
 
-static sb_status drain(sb_draft *draft, sb_feed *feed, char *block, const sb_cancel *cancel,
-                       sb_error *error) {
-    for (size_t length = 1; length > 0;) {
-        if (cancel->is_requested(cancel->context))
-            return SB_FAIL(error, SB_CANCELLED, NULL,
-                           "the client closed its connection, so nothing was stored");
-        SB_TRY(sb_feed_read(block, &length, feed, error));
-        SB_TRY(sb_draft_write(draft, block, length, error));
-    }
-    return SB_OK;
-}
-
-static sb_status write_weights(sb_draft *draft, const void *context, sb_error *error) {
-    const sb_call *call = context;
-    const sb_file *file = call->lease.file;
-    sb_feed_range range = {file, call->seed, 0, sb_file_size(file), call->request->client_gone};
-    sb_feed *feed;
-    char *block = malloc(SB_FEED_BLOCK_BYTES);
-    sb_status status = sb_feed_open(&feed, call->service->pool, &range, error);
-    if (status == SB_OK)
-        status = block ? drain(draft, feed, block, &range.cancel, error) : SB_FAIL_MEMORY(error);
-    sb_feed_close(feed);
-    free(block);
-    return status;
-}
-
-sb_status sb_post_file(sb_response *response, sb_call *call, sb_error *error) {
-    SB_TRY(sb_call_lease_body(call, error));
-    SB_TRY(sb_call_open_file(call, error));
-    char id[SB_ID_SIZE];
-    sb_file_id(id, call->lease.file, call->seed);
-    sb_item item;
-    sb_content content = {SB_FILES, id, sb_file_size(call->lease.file), write_weights, call};
-    SB_TRY(put(&item, response, call, &content, error));
-    write_item(&response->text, &item);
+void sb_describe_stored_file(sb_response *response, const sb_call *call, const sb_item *item) {
+    created(response, call, item);
+    write_item(&response->text, item);
     sb_text_add(&response->text, "\n");
-    return SB_OK;
 }
 
 sb_status sb_list_files(sb_response *response, sb_call *call, sb_error *error) {

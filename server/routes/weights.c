@@ -2,11 +2,16 @@
 #include "handlers.h"
 #include "range.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* So little is made sooner than the pool could be woken, and never waits in its queue. */
 enum { SMALL_BODY_BYTES = 64 << 10 };
+
+/* Such a matrix takes a few milliseconds. */
+enum { QUICK_MATRIX_BYTES = 4 << 20 };
 
 static sb_status compute_now(sb_response *response, const sb_pool *pool, const sb_feed_range *range,
                              sb_error *error) {
@@ -15,6 +20,13 @@ static sb_status compute_now(sb_response *response, const sb_pool *pool, const s
         return SB_FAIL_MEMORY(error);
     response->text = (sb_text){.data = bytes, .length = range->length};
     return sb_pool_bypass(bytes, pool, range, error);
+}
+
+/* Requests for one plan and seed share their matrices, whatever their ranges, slices and dtypes. */
+static sb_status admit_matrices(sb_call *call, sb_error *error) {
+    char key[SB_JOB_KEY_SIZE];
+    (void)snprintf(key, sizeof key, "%s %" PRIu64, call->lease.id, call->seed);
+    return sb_job_admit(&call->lease.job, key, error);
 }
 
 sb_status sb_call_send_file(sb_response *response, sb_call *call, const char *extension,
@@ -27,6 +39,10 @@ sb_status sb_call_send_file(sb_response *response, sb_call *call, const char *ex
     bool has_body = response->status != 304 && strcmp(call->request->method, "HEAD") != 0;
     sb_feed_range range = {file, call->seed, response->byte_offset, response->length,
                            call->request->client_gone};
+    uint64_t matrix_bytes;
+    SB_TRY(sb_call_check_matrices(&matrix_bytes, call, &range, error));
+    if (has_body && matrix_bytes > QUICK_MATRIX_BYTES)
+        SB_TRY(admit_matrices(call, error));
     if (has_body && range.length <= SMALL_BODY_BYTES)
         return compute_now(response, call->service->pool, &range, error);
 

@@ -103,47 +103,64 @@ sb_status sb_draft_expect(const sb_draft *draft, uint64_t size, sb_error *error)
     if (fstatvfs(draft->fd, &disk) != 0)
         return sb_io_failure("measure the disk of", draft->path, error);
     uint64_t room = (uint64_t)disk.f_bavail * disk.f_frsize;
-    if (disk.f_blocks > 0 && size > room) /* some file systems report no size at all */
-        return SB_FAIL(error, SB_NO_SPACE, NULL,
-                       "no space for \"%s\": it needs %" PRIu64 " bytes, and the disk has %" PRIu64
-                       " free",
-                       SB_SHOW(draft->path), size, room);
+    /* Some file systems report no size at all. */
+    if (disk.f_blocks == 0 || (size <= room && draft->keep_free <= room - size))
+        return SB_OK;
+    sb_error_set(error, SB_NO_SPACE, NULL,
+                 "no space for \"%s\": it needs %" PRIu64 " bytes, and the disk has %" PRIu64
+                 " free",
+                 SB_SHOW(draft->path), size, room);
+    if (draft->keep_free > 0)
+        sb_error_add(error, ", of which --store-reserve keeps %" PRIu64, draft->keep_free);
+    return SB_NO_SPACE;
+}
+
+sb_status sb_draft_reserve(sb_draft *draft, uint64_t size, sb_error *error) {
+    draft->size = size;
+    /* Not every file system can reserve, and a write reports any other failure. */
+    if (ftruncate(draft->fd, (off_t)size) != 0 ||
+        (fallocate(draft->fd, 0, 0, (off_t)size) != 0 && (errno == ENOSPC || errno == EDQUOT)))
+        return sb_io_failure("reserve room for", draft->path, error);
     return SB_OK;
 }
 
-sb_status sb_draft_reserve(const sb_draft *draft, uint64_t size, sb_error *error) {
-    SB_TRY(sb_draft_expect(draft, size, error));
-    /* Not every file system can reserve, and a write reports any other failure. */
-    if (size > 0 && fallocate(draft->fd, FALLOC_FL_KEEP_SIZE, 0, (off_t)size) != 0 &&
-        errno == ENOSPC)
-        return sb_io_failure("reserve room for", draft->path, error);
-    return SB_OK;
+static sb_status expect_the_rest(const sb_draft *draft, sb_error *error) {
+    struct stat status;
+    if (draft->written >= draft->size || fstat(draft->fd, &status) != 0 ||
+        (uint64_t)status.st_blocks * S_BLKSIZE >= draft->size)
+        return SB_OK;
+    return sb_draft_expect(draft, draft->size - draft->written, error);
 }
 
 sb_status sb_draft_write(void *context, const void *bytes, size_t length, sb_error *error) {
     sb_draft *draft = context;
     SB_TRY(sb_io_write(draft->fd, bytes, length, draft->path, error));
     draft->written += length;
-    if (draft->written - draft->sent_to_disk >= WRITEBACK_BYTES) {
-        /* The disk works while the rest is made. The fsync at the end reports any failure. */
-        sync_file_range(draft->fd, (off_t)draft->sent_to_disk,
-                        (off_t)(draft->written - draft->sent_to_disk), SYNC_FILE_RANGE_WRITE);
-        draft->sent_to_disk = draft->written;
-    }
-    return SB_OK;
+    if (draft->written - draft->sent_to_disk < WRITEBACK_BYTES)
+        return SB_OK;
+    /* The disk works while the rest is made. The fsync at the end reports any failure. */
+    sync_file_range(draft->fd, (off_t)draft->sent_to_disk,
+                    (off_t)(draft->written - draft->sent_to_disk), SYNC_FILE_RANGE_WRITE);
+    draft->sent_to_disk = draft->written;
+    return expect_the_rest(draft, error);
 }
 
 sb_status sb_draft_sync(const sb_draft *draft, sb_error *error) {
     return fsync(draft->fd) == 0 ? SB_OK : sb_io_failure("write", draft->path, error);
 }
 
-sb_status sb_draft_commit(sb_draft *draft, sb_error *error) {
-    SB_TRY(sb_draft_sync(draft, error));
+sb_status sb_draft_rename(sb_draft *draft, sb_error *error) {
     if (renameat(draft->folder, draft->draft_name, draft->folder, draft->name) != 0)
         return sb_io_failure("write", draft->path, error);
     int fd = draft->fd;
     draft->fd = -1;
     close(fd);
+    return SB_OK;
+}
+
+sb_status sb_draft_commit(sb_draft *draft, sb_error *error) {
+    SB_TRY(sb_draft_sync(draft, error));
+    SB_TRY(sb_draft_rename(draft, error));
     return fsync(draft->folder) == 0 ? SB_OK : sb_io_failure("sync", draft->path, error);
 }
 
@@ -159,14 +176,18 @@ void sb_draft_close(sb_draft *draft) {
     draft->fd = draft->folder = -1;
 }
 
-sb_status sb_draft_sweep(const char *folder, sb_error *error) {
+sb_status sb_draft_sweep(sb_census *out, const char *folder, sb_error *error) {
     DIR *listing = opendir(folder);
     if (!listing)
-        return sb_io_failure("list", folder, error);
-    /* One that cannot be removed is another user's, and costs only space. */
-    for (const struct dirent *entry; (entry = readdir(listing));)
+        return errno == ENOENT ? SB_OK : sb_io_failure("list", folder, error);
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        struct stat status;
+        /* One that cannot be removed is another user's, and costs only space. */
         if (fnmatch(DRAFT_PATTERN, entry->d_name, 0) == 0)
             remove_if_dead(dirfd(listing), entry->d_name);
+        if (fstatat(dirfd(listing), entry->d_name, &status, 0) == 0 && S_ISREG(status.st_mode))
+            *out = (sb_census){out->file_count + 1, out->bytes + (uint64_t)status.st_size};
+    }
     closedir(listing);
     return SB_OK;
 }

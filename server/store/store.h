@@ -4,6 +4,9 @@
        v1/files/<id>.safetensors
        v1/editions/<id>.json
        v1/models/<id>.txt
+       v1/changes/<id>.txt     see hub/history.h
+       v1/jobs/<id>.txt        see progress.h
+       v1/ledger               see ledger.h
 
    The folder is the only state. An item is named by a hash of its content and never changes, but
    for a model's history, which is named by a hash of the model's name: see hub/history.h. */
@@ -12,11 +15,26 @@
 
 #include "draft.h"
 
-typedef enum sb_shelf { SB_PLANS, SB_FILES, SB_EDITIONS, SB_MODELS, SB_SHELF_COUNT } sb_shelf;
+typedef enum sb_shelf {
+    SB_PLANS,
+    SB_FILES,
+    SB_EDITIONS,
+    SB_MODELS,
+    /* From here on: notes of work in progress, which do not count towards the store's size. */
+    SB_CHANGES,
+    SB_JOBS,
+    SB_SHELF_COUNT
+} sb_shelf;
+
+/* UINT64_MAX is each default: no limit, and a reserve that suits the disk. */
+typedef struct sb_store_limits {
+    uint64_t most_bytes, reserve_bytes;
+} sb_store_limits;
 
 typedef struct sb_store {
     char root[PATH_MAX]; /* absolute */
     unsigned folder_mode;
+    sb_store_limits limits;
 } sb_store;
 
 typedef struct sb_item {
@@ -26,8 +44,20 @@ typedef struct sb_item {
     uint64_t size;
 } sb_item;
 
-/* Makes the folders, and sweeps them. `root` is NULL for the XDG data directory's. */
-sb_status sb_store_open(sb_store *out, const char *root, sb_error *error);
+/* Makes the folders, sweeps and counts them. `root` is NULL for the XDG data directory's. */
+sb_status sb_store_open(sb_store *out, const char *root, sb_store_limits limits, sb_error *error);
+
+/* Whether it can be read, in a few system calls. A store that is full or read-only can. */
+sb_status sb_store_check(const sb_store *store, sb_error *error);
+
+typedef struct sb_folder {
+    char path[PATH_MAX + 32];
+} sb_folder;
+
+sb_folder sb_store_folder(const sb_store *store, sb_shelf shelf);
+
+/* Users may empty the store by removing its folders, so each writer calls this. */
+sb_status sb_store_make_folder(const sb_store *store, sb_shelf shelf, sb_error *error);
 
 /* Sets all but the size. `id` must be 32 hex digits, which is all that ever reaches a path. */
 void sb_store_locate(sb_item *out, const sb_store *store, sb_shelf shelf, const char *id);
@@ -36,37 +66,57 @@ void sb_store_locate(sb_item *out, const sb_store *store, sb_shelf shelf, const 
 sb_status sb_store_find(sb_item *out, const sb_store *store, sb_shelf shelf, const char *id,
                         sb_error *error);
 
+/* Describes errno, for which a missing item is SB_NOT_FOUND. */
+sb_status sb_item_failure(const char *verb, const sb_item *item, sb_error *error);
+
 /* Opens an item for reading. The descriptor outlives the item's removal. */
 sb_status sb_store_read(int *out, const sb_item *item, sb_error *error);
 
 /* Appends an item that is text to `out`. */
 sb_status sb_store_read_text(sb_text *out, const sb_item *item, sb_error *error);
 
+/* Visits a shelf's items in the order of their ids. */
+sb_status sb_store_each(const sb_store *store, sb_shelf shelf,
+                        void (*visit)(void *context, const sb_item *item), void *context,
+                        sb_error *error);
+
+/* ---- Changes, which keep to the limits ---- */
+
 /* sb_draft_open for an item, whether it is there or not. */
 sb_status sb_store_draft(sb_draft *out, const sb_store *store, const sb_item *item,
                          const sb_cancel *cancel, sb_error *error);
-
-sb_status sb_store_remove(const sb_store *store, const sb_item *item, sb_error *error);
 
 /* What to put on a shelf. `write` hands all `size` bytes to sb_draft_write. */
 typedef struct sb_content {
     sb_shelf shelf;
     const char *id;
     uint64_t size;
-    sb_status (*write)(sb_draft *draft, const void *context, sb_error *error);
-    const void *context;
+    sb_status (*write)(sb_draft *draft, void *context, sb_error *error);
+    void *context;
 } sb_content;
 
 /* It borrows `id` and `text`. */
-sb_content sb_content_of_text(sb_shelf shelf, const char *id, const char *text);
+sb_content sb_content_of_text(sb_shelf shelf, const char *id, char *text);
 
-/* On success the item is durable. Of equal calls, in any daemons, only one writes. */
+/* On success the item is durable. Of equal calls, in any daemons, only one writes. SB_NO_SPACE for
+   a limit comes before `write` is called. */
 sb_status sb_store_put(sb_item *out, const sb_store *store, const sb_content *content,
                        const sb_cancel *cancel, sb_error *error);
 
-/* Visits a shelf's items in the order of their ids. */
-sb_status sb_store_each(const sb_store *store, sb_shelf shelf,
-                        void (*visit)(void *context, const sb_item *item), void *context,
-                        sb_error *error);
+/* These need no room. `note` takes the item's place, and is on a shelf that does not count. */
+sb_status sb_store_remove(const sb_store *store, const sb_item *item, sb_error *error);
+sb_status sb_store_retire(const sb_store *store, const sb_item *item, const sb_item *note,
+                          sb_error *error);
+
+/* Removes dead writers' drafts, and counts what is left. It looks at every item. */
+sb_status sb_store_sweep(const sb_store *store, sb_error *error);
+
+typedef struct sb_usage {
+    uint64_t bytes; /* of the items, and of the drafts as they will be */
+    uint64_t room;  /* for more */
+} sb_usage;
+
+/* It never waits. */
+sb_usage sb_store_usage(const sb_store *store);
 
 #endif

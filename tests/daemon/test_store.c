@@ -98,10 +98,8 @@ static void only_a_dead_writers_draft_is_swept(void **state) {
     const char *kept =
         text("%s.safetensors ", member(fetch(writer, "POST /v1/files", SAMPLE), "id"));
     int fd = begin_slow_file(writer);
-    struct stat draft;
-    const char *name = strstr(text(" %s", listing(FILES)), " .") + 1;
-    const char *path = text(FILES "/%.*s", (int)strcspn(name, " "), name);
-    WAIT_UNTIL(stat(path, &draft) == 0 && draft.st_size > 0); /* by then it is locked */
+    /* By then it has locked its draft, and is done with the ledger. */
+    WAIT_UNTIL(shell("head -c 99 " FILES "/.*draft | grep -q metadata").status == 0);
     assert_int_equal(kill(writer.running.pid, SIGSTOP), 0);
 
     server other = start_server("", NULL);
@@ -168,7 +166,8 @@ static void damage_is_refused_or_repaired(void **state) {
 static void the_default_store_follows_xdg(void **state) {
     (void)state;
     stop_server(start_server("export XDG_DATA_HOME=$PWD/data", ""));
-    assert_string_equal(listing("data/seedbed/v1"), "editions files models plans ");
+    assert_string_equal(listing("data/seedbed/v1"),
+                        "changes editions files jobs ledger models plans ");
     stop_server(start_server("export HOME=$PWD XDG_DATA_HOME=relative", ""));
     struct stat status;
     assert_true(stat(".local/share/seedbed", &status) == 0 && (status.st_mode & 0777) == 0700);

@@ -1,0 +1,252 @@
+/* Writing a file into the store: while its client waits, or as a job that is followed by its URL.
+ */
+#include "handlers.h"
+#include "log.h"
+#include "progress.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <semaphore.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { NOTE_MILLISECONDS = 50 };
+
+typedef struct writing {
+    const sb_service *service;
+    char id[SB_ID_SIZE];
+    sb_feed_range range; /* the whole file */
+    uint64_t written;
+} writing;
+
+static sb_status check_cancel(const writing *work, sb_error *error) {
+    if (!work->range.cancel.is_requested(work->range.cancel.context))
+        return SB_OK;
+    return SB_FAIL(error, SB_CANCELLED, NULL,
+                   "the client closed its connection, so nothing was stored");
+}
+
+static sb_status copy(sb_draft *draft, writing *work, sb_feed *feed, char *block, sb_error *error) {
+    for (size_t length; work->written < work->range.length; work->written += length) {
+        SB_TRY(check_cancel(work, error));
+        SB_TRY(sb_feed_read(block, &length, feed, error));
+        SB_TRY(sb_draft_write(draft, block, length, error));
+    }
+    SB_TRY(sb_draft_sync(draft, error)); /* it may take long, and be cancelled meanwhile */
+    return check_cancel(work, error);
+}
+
+static sb_status write_weights(sb_draft *draft, void *context, sb_error *error) {
+    writing *work = context;
+    sb_feed *feed;
+    char *block = malloc(SB_FEED_BLOCK_BYTES);
+    sb_status status = sb_feed_open(&feed, work->service->pool, &work->range, error);
+    if (status == SB_OK)
+        status = block ? copy(draft, work, feed, block, error) : SB_FAIL_MEMORY(error);
+    sb_feed_close(feed);
+    free(block);
+    return status;
+}
+
+static sb_status store(sb_item *out, writing *work, sb_error *error) {
+    sb_content content = {SB_FILES, work->id, work->range.length, write_weights, work};
+    return sb_store_put(out, &work->service->store, &content, &work->range.cancel, error);
+}
+
+/* A job's request waits until the job has got its room, or has ended. */
+typedef struct start {
+    sem_t is_decided;
+    bool has_ended;
+    sb_status status;
+    sb_item *file;
+    sb_error *error;
+} start;
+
+typedef struct job {
+    writing work;
+    sb_lease lease;
+    sb_progress progress;
+    start *start; /* NULL once the request has been let go */
+    int64_t noted_at;
+} job;
+
+static int64_t milliseconds(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000 + time.tv_nsec / 1000000;
+}
+
+/* A put first asks this when it has its room, or must wait for another writer of the file. */
+static bool should_stop(const void *context) {
+    job *self = (job *)context;
+    if (self->start)
+        sem_post(&self->start->is_decided);
+    self->start = NULL;
+    if (sb_jobs_are_stopping(self->work.service->jobs))
+        return true;
+    bool is_whole = self->work.written == self->work.range.length;
+    if (!is_whole && milliseconds() - self->noted_at < NOTE_MILLISECONDS)
+        return false;
+    if (!sb_progress_note(&self->progress, self->work.written))
+        return true;
+    self->noted_at = milliseconds();
+    return false;
+}
+
+static void log_job(const writing *work, sb_status status, const sb_error *error) {
+    sb_text line = sb_log_begin("job");
+    sb_log_string(&line, "id", work->id);
+    sb_log_string(&line, "code", sb_outcome_of(status).code);
+    sb_log_integer(&line, "bytes", work->written);
+    sb_log_string(&line, "error",
+                  status == SB_OK || status == SB_CANCELLED ? NULL : error->message);
+    sb_log_end(&line);
+}
+
+static void run_job(void *context) {
+    job *self = context;
+    sb_item file;
+    sb_error error;
+    sb_status status = store(&file, &self->work, &error);
+    sb_lease_release(&self->lease);
+    sb_progress_end(&self->progress, status == SB_OK || self->start ? NULL : &error);
+    if (self->start) {
+        self->start->has_ended = true;
+        self->start->status = status;
+        *self->start->file = file;
+        if (status != SB_OK)
+            *self->start->error = error;
+        sem_post(&self->start->is_decided);
+    } else {
+        log_job(&self->work, status, &error);
+    }
+    free(self);
+}
+
+static sb_status begin_job(start *out, sb_call *call, const writing *work, sb_error *error) {
+    sb_progress progress;
+    SB_TRY(
+        sb_progress_begin(&progress, &call->service->store, work->id, work->range.length, error));
+    if (progress.fd < 0)
+        return SB_OK; /* it is running already */
+    job *self = malloc(sizeof *self);
+    if (self) {
+        *self = (job){*work, call->lease, progress, out, 0};
+        self->work.range.cancel = (sb_cancel){should_stop, self};
+    }
+    sem_init(&out->is_decided, 0, 0);
+    sb_status status =
+        self ? sb_jobs_detach(call->service->jobs, run_job, self, error) : SB_FAIL_MEMORY(error);
+    if (status != SB_OK) {
+        sb_progress_end(&progress, NULL);
+        free(self);
+        return status;
+    }
+    call->lease = (sb_lease){0};
+    TEMP_FAILURE_RETRY(sem_wait(&out->is_decided));
+    return out->status;
+}
+
+static void write_job(sb_text *text, const sb_progress_report *report) {
+    static const char *const STATES[] = {
+        [SB_RUNNING] = "running", [SB_DONE] = "done", [SB_FAILED] = "failed"};
+    sb_text_format(text,
+                   "{\"id\":\"%s\",\"state\":\"%s\",\"bytes\":%" PRIu64 ",\"written\":%" PRIu64,
+                   report->file.id, STATES[report->state], report->file.size, report->written);
+    if (report->state == SB_DONE) {
+        sb_text_add(text, ",\"path\":");
+        sb_text_json_string(text, report->file.path);
+    } else if (report->state == SB_FAILED) {
+        sb_text_format(text, ",\"code\":\"%s\",\"detail\":", report->code);
+        sb_text_json_string(text, report->detail);
+    }
+    sb_text_add(text, "}");
+}
+
+static sb_status describe_job(sb_response *response, unsigned status, const sb_call *call,
+                              const char *id, sb_error *error) {
+    sb_progress_report report;
+    SB_TRY(sb_progress_read(&report, &call->service->store, id, error));
+    sb_response_json(response, status);
+    sb_response_header(response, "Cache-Control", "no-store");
+    write_job(&response->text, &report);
+    sb_text_add(&response->text, "\n");
+    return SB_OK;
+}
+
+/* RFC 7240: a list of tokens in any case, each of which may have parameters. */
+static bool prefers_a_job(const sb_request *request) {
+    static const char TOKEN[] = "respond-async";
+    for (const char *item = request->headers[SB_PREFER].value; item; item = strchr(item, ',')) {
+        item += strspn(item, ", \t");
+        if (strncasecmp(item, TOKEN, strlen(TOKEN)) == 0 && strchr(",; \t", item[strlen(TOKEN)]))
+            return true;
+    }
+    return false;
+}
+
+sb_status sb_post_file(sb_response *response, sb_call *call, sb_error *error) {
+    SB_TRY(sb_call_lease_body(call, error));
+    SB_TRY(sb_call_open_file(call, error));
+    const sb_file *file = call->lease.file;
+    writing work = {.service = call->service,
+                    .range = {file, call->seed, 0, sb_file_size(file), call->request->client_gone}};
+    sb_file_id(work.id, file, call->seed);
+    SB_TRY(sb_call_check_matrices(&(uint64_t){0}, call, &work.range, error));
+    SB_TRY(sb_job_admit(&call->lease.job, work.id, error));
+
+    sb_item item;
+    start begun = {.has_ended = !prefers_a_job(call->request), .file = &item, .error = error};
+    SB_TRY(begun.has_ended ? store(&item, &work, error) : begin_job(&begun, call, &work, error));
+    if (begun.has_ended) {
+        sb_describe_stored_file(response, call, &item);
+        return SB_OK;
+    }
+    sb_response_header(response, "Location", "/v1/jobs/%s", work.id);
+    sb_response_header(response, "Preference-Applied", "respond-async");
+    return describe_job(response, 202, call, work.id, error);
+}
+
+sb_status sb_get_job(sb_response *response, sb_call *call, sb_error *error) {
+    return describe_job(response, 200, call, call->parameters[SB_ID], error);
+}
+
+typedef struct job_list {
+    sb_text *text;
+    const sb_store *store;
+    size_t count;
+} job_list;
+
+static void list_job(void *context, const sb_item *record) {
+    job_list *list = context;
+    sb_progress_report report;
+    if (sb_progress_read(&report, list->store, record->id, NULL) != SB_OK ||
+        report.state == SB_DONE)
+        return;
+    sb_text_add(list->text, list->count++ ? "," : "");
+    write_job(list->text, &report);
+}
+
+sb_status sb_list_jobs(sb_response *response, sb_call *call, sb_error *error) {
+    job_list list = {&response->text, &call->service->store, 0};
+    sb_response_json(response, 200);
+    sb_text_add(list.text, "{\"jobs\":[");
+    SB_TRY(sb_store_each(list.store, SB_JOBS, list_job, &list, error));
+    sb_text_add(list.text, "]}\n");
+    return SB_OK;
+}
+
+sb_status sb_delete_job(sb_response *response, sb_call *call, sb_error *error) {
+    const sb_store *store = &call->service->store;
+    const char *id = call->parameters[SB_ID];
+    sb_status status = sb_progress_cancel(store, id, &call->request->client_gone, error);
+    response->status = 204;
+    if (sb_store_find(&(sb_item){0}, store, SB_FILES, id, NULL) != SB_OK)
+        return status;
+    sb_response_problem(response, 409, "finished",
+                        "the file is already stored; DELETE /v1/files/{id} removes it", "");
+    return SB_OK;
+}

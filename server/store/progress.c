@@ -1,0 +1,133 @@
+#include "progress.h"
+
+#include "io.h"
+#include "outcome.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define INTERRUPTED "its daemon stopped before the file was whole; post the layout again"
+
+enum { RETRY_MILLISECONDS = 10 };
+
+/* Not flock, since a reader must see a lock without taking it. */
+static bool is_held(int fd) {
+    struct flock lock = {.l_type = F_RDLCK};
+    return fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
+static sb_status take(sb_progress *progress, bool *is_ours, sb_error *error) {
+    const char *path = progress->record.path;
+    *is_ours = fcntl(progress->fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}) == 0;
+    if (!*is_ours)
+        return errno == EAGAIN || errno == EACCES ? SB_OK : sb_io_failure("lock", path, error);
+    if (ftruncate(progress->fd, 0) != 0)
+        return sb_io_failure("write", path, error);
+    return sb_io_write_pair(progress->fd, progress->size, 0, path, error);
+}
+
+sb_status sb_progress_begin(sb_progress *out, const sb_store *store, const char *id, uint64_t size,
+                            sb_error *error) {
+    SB_TRY(sb_store_make_folder(store, SB_JOBS, error));
+    sb_store_locate(&out->record, store, SB_JOBS, id);
+    out->size = size;
+    out->fd = open(out->record.path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
+    if (out->fd < 0)
+        return sb_io_failure("create", out->record.path, error);
+    bool is_ours;
+    sb_status status = take(out, &is_ours, error);
+    if (status != SB_OK && is_ours)
+        unlink(out->record.path);
+    if (status != SB_OK || !is_ours) {
+        close(out->fd);
+        out->fd = -1;
+    }
+    return status;
+}
+
+static bool has_its_name(const sb_progress *progress) {
+    struct stat held;
+    struct stat named;
+    return fstat(progress->fd, &held) == 0 && stat(progress->record.path, &named) == 0 &&
+           held.st_ino == named.st_ino;
+}
+
+bool sb_progress_note(const sb_progress *progress, uint64_t written) {
+    sb_io_write_pair(progress->fd, progress->size, written, progress->record.path, NULL);
+    /* A network file system would keep it from other hosts. */
+    sync_file_range(progress->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+    return has_its_name(progress);
+}
+
+void sb_progress_end(const sb_progress *progress, const sb_error *failure) {
+    if (failure && failure->status != SB_CANCELLED) {
+        char line[sizeof *failure];
+        (void)snprintf(line, sizeof line, "%s %s\n", sb_outcome_of(failure->status).code,
+                       failure->message);
+        if (lseek(progress->fd, SB_PAIR_LENGTH, SEEK_SET) >= 0)
+            sb_io_write(progress->fd, line, strlen(line), progress->record.path, NULL);
+    }
+    if (!failure && has_its_name(progress))
+        unlink(progress->record.path);
+    close(progress->fd);
+}
+
+static void read_failure(sb_progress_report *out, int fd) {
+    char line[sizeof out->code + sizeof out->detail] = "";
+    if (pread(fd, line, sizeof line - 1, SB_PAIR_LENGTH) > 0)
+        (void)sscanf(line, "%31[a-z_] %1023[^\n]", out->code, out->detail);
+}
+
+sb_status sb_progress_read(sb_progress_report *out, const sb_store *store, const char *id,
+                           sb_error *error) {
+    sb_item record;
+    uint64_t size = 0;
+    int fd = -1;
+    *out = (sb_progress_report){.state = SB_FAILED, .code = "interrupted", .detail = INTERRUPTED};
+    sb_status status = sb_store_find(&record, store, SB_JOBS, id, error);
+    if (status == SB_OK)
+        status = sb_store_read(&fd, &record, error);
+    if (status == SB_OK) {
+        out->state = is_held(fd) ? SB_RUNNING : SB_FAILED;
+        sb_io_read_pair(&size, &out->written, fd);
+        read_failure(out, fd);
+        close(fd);
+    }
+    /* Second, since a writer names its file before it lets the record go. */
+    if (out->state != SB_RUNNING && sb_store_find(&out->file, store, SB_FILES, id, NULL) == SB_OK &&
+        (size == 0 || size == out->file.size)) {
+        out->state = SB_DONE;
+        out->written = out->file.size;
+        return SB_OK;
+    }
+    SB_TRY(status);
+    sb_store_locate(&out->file, store, SB_FILES, id);
+    out->file.size = size;
+    return SB_OK;
+}
+
+static sb_status remove_and_wait(int fd, const sb_store *store, const sb_item *record,
+                                 const sb_cancel *cancel, sb_error *error) {
+    bool has_writer = is_held(fd);
+    if (unlink(record->path) != 0)
+        return sb_item_failure("remove", record, error);
+    for (; is_held(fd); poll(NULL, 0, RETRY_MILLISECONDS))
+        if (cancel->is_requested(cancel->context))
+            return SB_FAIL(error, SB_CANCELLED, NULL, "the client has gone");
+    return has_writer ? SB_OK : sb_store_sweep(store, error);
+}
+
+sb_status sb_progress_cancel(const sb_store *store, const char *id, const sb_cancel *cancel,
+                             sb_error *error) {
+    sb_item record;
+    int fd;
+    SB_TRY(sb_store_find(&record, store, SB_JOBS, id, error));
+    SB_TRY(sb_store_read(&fd, &record, error));
+    sb_status status = remove_and_wait(fd, store, &record, cancel, error);
+    close(fd);
+    return status;
+}

@@ -1,0 +1,166 @@
+/* Putting items in the store and taking them out, within its limits. */
+#include "io.h"
+#include "ledger.h"
+#include "store.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+/* The default reserve: 1 MB of a small tmpfs, and no more than this of an array. */
+static const uint64_t RESERVE_SHARE = 100, MOST_DEFAULT_RESERVE = UINT64_C(16) << 30;
+
+static uint64_t least(uint64_t a, uint64_t b) { return a < b ? a : b; }
+static uint64_t excess(uint64_t a, uint64_t b) { return a - least(a, b); }
+
+static uint64_t reserve_of(const sb_store *store) {
+    struct statvfs disk;
+    if (store->limits.reserve_bytes != UINT64_MAX)
+        return store->limits.reserve_bytes;
+    if (statvfs(store->root, &disk) != 0)
+        return 0;
+    return least((uint64_t)disk.f_blocks * disk.f_frsize / RESERVE_SHARE, MOST_DEFAULT_RESERVE);
+}
+
+sb_usage sb_store_usage(const sb_store *store) {
+    struct statvfs disk = {0};
+    statvfs(store->root, &disk);
+    uint64_t bytes = sb_ledger_peek(store->root);
+    return (sb_usage){bytes,
+                      least(excess(store->limits.most_bytes, bytes),
+                            excess((uint64_t)disk.f_bavail * disk.f_frsize, reserve_of(store)))};
+}
+
+static sb_status count(sb_ledger *ledger, const sb_store *store, sb_error *error) {
+    sb_census counted = {0};
+    for (sb_shelf shelf = 0; shelf < SB_SHELF_COUNT; shelf++)
+        SB_TRY(sb_draft_sweep(shelf < SB_CHANGES ? &counted : &(sb_census){0},
+                              sb_store_folder(store, shelf).path, error));
+    return sb_ledger_set(ledger, counted.bytes, counted.file_count, error);
+}
+
+sb_status sb_store_sweep(const sb_store *store, sb_error *error) {
+    sb_ledger ledger;
+    sb_status status = sb_ledger_lock(&ledger, store->root, error);
+    if (status == SB_OK)
+        status = count(&ledger, store, error);
+    sb_ledger_unlock(&ledger);
+    return status;
+}
+
+static sb_status check_room(const sb_draft *draft, const sb_ledger *ledger, const sb_store *store,
+                            uint64_t size, sb_error *error) {
+    if (size > excess(store->limits.most_bytes, ledger->bytes))
+        return SB_FAIL(error, SB_NO_SPACE, NULL,
+                       "the store is full: this needs %" PRIu64 " bytes, it holds %" PRIu64
+                       ", and --store-size is %" PRIu64 "; delete something",
+                       size, ledger->bytes, store->limits.most_bytes);
+    return sb_draft_expect(draft, size, error);
+}
+
+/* Before a refusal the folders are counted again, in case a dead writer has the room. */
+static sb_status take_room(sb_draft *draft, sb_ledger *ledger, const sb_store *store, uint64_t size,
+                           sb_error *error) {
+    draft->keep_free = reserve_of(store);
+    if (!ledger->is_known ||
+        (check_room(draft, ledger, store, size, NULL) != SB_OK && !sb_ledger_is_fresh(ledger)))
+        SB_TRY(count(ledger, store, error));
+    SB_TRY(check_room(draft, ledger, store, size, error));
+    SB_TRY(sb_draft_reserve(draft, size, error));
+    return sb_ledger_add(ledger, size, error);
+}
+
+static sb_status begin(sb_draft *draft, const sb_store *store, uint64_t size, sb_error *error) {
+    sb_ledger ledger;
+    sb_status status = sb_ledger_lock(&ledger, store->root, error);
+    if (status == SB_OK)
+        status = take_room(draft, &ledger, store, size, error);
+    if (status != SB_OK)
+        sb_draft_close(draft);
+    sb_ledger_unlock(&ledger);
+    return status;
+}
+
+static uint64_t size_at(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 ? (uint64_t)status.st_size : 0;
+}
+
+/* Gives the draft its name if all has gone well, and otherwise gives its room back. */
+static sb_status end(sb_draft *draft, const sb_store *store, sb_status status, sb_error *error) {
+    sb_ledger ledger;
+    sb_status locked = sb_ledger_lock(&ledger, store->root, status == SB_OK ? error : NULL);
+    uint64_t replaced = size_at(draft->path);
+    if (status == SB_OK)
+        status = locked == SB_OK ? sb_draft_rename(draft, error) : locked;
+    sb_draft_close(draft);
+    sb_ledger_subtract(&ledger, status == SB_OK ? replaced : draft->size);
+    sb_ledger_unlock(&ledger);
+    return status;
+}
+
+static sb_status write_item(sb_draft *draft, const sb_store *store, const sb_content *content,
+                            sb_error *error) {
+    SB_TRY(begin(draft, store, content->size, error));
+    sb_status status = content->write(draft, content->context, error);
+    if (status == SB_OK)
+        status = sb_draft_sync(draft, error);
+    return end(draft, store, status, error);
+}
+
+static sb_status write_text(sb_draft *draft, void *text, sb_error *error) {
+    return sb_draft_write(draft, text, strlen(text), error);
+}
+
+sb_content sb_content_of_text(sb_shelf shelf, const char *id, char *text) {
+    return (sb_content){shelf, id, strlen(text), write_text, text};
+}
+
+/* An item of another size was damaged from outside, and is written again. So is any history. */
+static bool is_stored(const sb_item *item) {
+    return item->shelf != SB_MODELS && size_at(item->path) == item->size;
+}
+
+sb_status sb_store_draft(sb_draft *out, const sb_store *store, const sb_item *item,
+                         const sb_cancel *cancel, sb_error *error) {
+    *out = (sb_draft){.folder = -1, .fd = -1};
+    SB_TRY(sb_store_make_folder(store, item->shelf, error));
+    return sb_draft_open(out, item->path, cancel, error);
+}
+
+sb_status sb_store_put(sb_item *out, const sb_store *store, const sb_content *content,
+                       const sb_cancel *cancel, sb_error *error) {
+    sb_store_locate(out, store, content->shelf, content->id);
+    out->size = content->size;
+    if (!is_stored(out)) {
+        sb_draft draft;
+        sb_status status = sb_store_draft(&draft, store, out, cancel, error);
+        if (status == SB_OK && !is_stored(out)) /* by a writer we waited for */
+            status = write_item(&draft, store, content, error);
+        sb_draft_close(&draft);
+        SB_TRY(status);
+    }
+    /* Even if it was there, since its writer may have died before this step. */
+    return sb_io_sync_folder(sb_store_folder(store, content->shelf).path, error);
+}
+
+sb_status sb_store_retire(const sb_store *store, const sb_item *item, const sb_item *note,
+                          sb_error *error) {
+    sb_ledger ledger;
+    sb_ledger_lock(&ledger, store->root, NULL); /* a full disk may have no room for a new one */
+    uint64_t size = size_at(item->path);
+    int result = note ? rename(item->path, note->path) : unlink(item->path);
+    sb_status status = result == 0 ? SB_OK : sb_item_failure("remove", item, error);
+    if (status == SB_OK)
+        sb_ledger_subtract(&ledger, size);
+    sb_ledger_unlock(&ledger);
+    SB_TRY(status);
+    return sb_io_sync_folder(sb_store_folder(store, item->shelf).path, error);
+}
+
+sb_status sb_store_remove(const sb_store *store, const sb_item *item, sb_error *error) {
+    return sb_store_retire(store, item, NULL, error);
+}
