@@ -2,7 +2,8 @@ cmake_minimum_required(VERSION 3.22)
 
 file(STRINGS api/include/seedbed.h version REGEX "define SB_VERSION")
 string(REGEX MATCH "[0-9.]+" version "${version}")
-project(seedbed VERSION ${version} LANGUAGES C)
+project(seedbed VERSION ${version} LANGUAGES C
+    DESCRIPTION "Initial weights for neural networks, as a pure function of a seed")
 
 option(SEEDBED_COMMAND "Build the command and its daemon, beside the library" ON)
 option(SEEDBED_TESTS "Build the tests" OFF)
@@ -35,6 +36,9 @@ add_subdirectory(api)
 if(SEEDBED_COMMAND)
     add_subdirectory(server)
     add_subdirectory(cli)
+endif()
+if(NOT SKBUILD) # a wheel has its own rule, in api
+    add_subdirectory(deploy)
 endif()
 if(SEEDBED_TESTS)
     enable_testing()
