@@ -1,0 +1,23 @@
+ARG BASE=docker.io/library/debian:trixie-slim
+
+FROM $BASE AS build
+COPY . /source
+RUN /source/dev deb
+
+FROM $BASE
+RUN --mount=type=bind,from=build,source=/source/build/deb,target=/mnt \
+    apt-get -qq update \
+    && DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends /mnt/*.deb tini \
+    && apt-get clean \
+    && rm -r /var/lib/apt/lists/* \
+    && install -d -o 10001 -g 10001 /var/lib/seedbed
+
+# On every interface, the daemon refuses to start without SEEDBED_TOKEN or SEEDBED_TOKEN_FILE.
+# Without the wait policy, idle OpenMP threads would spend the container's CPU quota spinning.
+ENV SEEDBED_LISTEN=0.0.0.0:7333 SEEDBED_STORE=/var/lib/seedbed OMP_WAIT_POLICY=passive
+USER 10001:10001
+VOLUME /var/lib/seedbed
+EXPOSE 7333
+# As process 1, a command would ignore the signals that should end it.
+ENTRYPOINT ["tini", "--", "seedbed"]
+CMD ["serve"]
