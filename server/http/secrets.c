@@ -17,7 +17,8 @@
 enum { SHORTEST_TOKEN = 16, LONGEST_TOKEN = 4096, MOST_FILE_BYTES = 1 << 20, SIGNATURE_BYTES = 16 };
 
 /* The path stays out of messages, since it may be the secret itself, given by mistake. */
-static sb_status read_file(char **out, const char *path, const char *flag, sb_error *error) {
+static sb_status read_file(char **out, const char *path, const char *flag, const char *kind,
+                           sb_error *error) {
     sb_text text = {0};
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
@@ -31,7 +32,7 @@ static sb_status read_file(char **out, const char *path, const char *flag, sb_er
         return SB_FAIL_MEMORY(error);
     if (text.length > MOST_FILE_BYTES || strlen(text.data) < text.length)
         return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
-                       "%s: expected a short file of text; save it as UTF-8", flag);
+                       "%s: expected a short file of %s, in ASCII or UTF-8", flag, kind);
     return SB_OK;
 }
 
@@ -83,7 +84,7 @@ static sb_status read_token(sb_secrets *out, const sb_server_options *options, s
     if (!options->token_file)
         return set_token(out, options->token, source, error);
     char *text = NULL;
-    sb_status status = read_file(&text, options->token_file, source, error);
+    sb_status status = read_file(&text, options->token_file, source, "text", error);
     if (status == SB_OK)
         status = set_token(out, text, source, error);
     free(text);
@@ -97,8 +98,9 @@ static sb_status read_tls(sb_secrets *out, const sb_server_options *options, sb_
     if (!options->certificate_file || !options->key_file)
         return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL, "TLS needs %s too",
                        options->key_file ? "--tls-cert" : "--tls-key");
-    SB_TRY(read_file(&out->certificate, options->certificate_file, "--tls-cert", error));
-    SB_TRY(read_file(&out->key, options->key_file, "--tls-key", error));
+    SB_TRY(
+        read_file(&out->certificate, options->certificate_file, "--tls-cert", "PEM text", error));
+    SB_TRY(read_file(&out->key, options->key_file, "--tls-key", "PEM text", error));
     if (!strstr(out->certificate, "CERTIFICATE-----"))
         return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
                        "--tls-cert: the file has no PEM certificate");

@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <cJSON.h>
 #include <curl/curl.h>
+#include <errno.h>
 #include <unistd.h>
 
 enum { PATIENCE_SECONDS = 120 };
@@ -118,6 +119,33 @@ int send_post(server daemon, const char *path, const char *single_quoted) {
     return send_raw(daemon,
                     text("POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %zu\r\n\r\n%s",
                          path, strlen(single_quoted), json(single_quoted)));
+}
+
+const char *logged(server daemon, const char *single_quoted) {
+    const char *wanted = json(single_quoted);
+    const char *log;
+    const char *found;
+    WAIT_UNTIL((found = strstr(log = read_path(daemon.running.err_path).bytes, wanted)));
+    while (found > log && found[-1] != '\n')
+        found--;
+    return text("%.*s", (int)strcspn(found, "\n"), found);
+}
+
+long metric(server daemon, const char *single_quoted) {
+    const char *start = text("\nseedbed_%s ", json(single_quoted));
+    const char *found = strstr(fetch(daemon, "GET /metrics", NULL).body.bytes, start);
+    return found ? strtol(found + strlen(start), NULL, 10) : -1;
+}
+
+size_t read_rest(int socket) {
+    char buffer[1 << 16];
+    size_t length = 0;
+    ssize_t got;
+    while ((got = read(socket, buffer, sizeof buffer)) > 0)
+        length += (size_t)got;
+    assert_true(got == 0 || errno == ECONNRESET);
+    close(socket);
+    return length;
 }
 
 long read_status(int socket) {

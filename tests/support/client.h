@@ -41,6 +41,15 @@ const char *post_plan(server daemon, const char *single_quoted);
 int send_raw(server daemon, const char *bytes);
 int send_post(server daemon, const char *path, const char *single_quoted);
 
+/* Waits until the daemon's log has this text, with ' for ", and returns that line. */
+const char *logged(server daemon, const char *single_quoted);
+
+/* The value of a series, such as "connections", or -1 if there is none. */
+long metric(server daemon, const char *single_quoted);
+
+/* Reads to the end of the connection, closes it, and returns how many bytes came. */
+size_t read_rest(int socket);
+
 /* Reads a status line's number. */
 long read_status(int socket);
 

@@ -1,0 +1,5 @@
+if(SEEDBED_COMMAND)
+    add_suite(daemon access processes)
+    add_suite(daemon crowd processes)
+    add_suite(daemon operating processes)
+endif()
