@@ -87,15 +87,21 @@ sb_status sb_log_start(const char *first_line, sb_error *error) {
 }
 
 sb_text sb_log_begin(const char *event) {
+    static _Thread_local time_t second; /* spelling it out is the dearest part of a line */
+    static _Thread_local char start[48];
     struct timespec now;
-    struct tm parts;
-    char start[64];
     clock_gettime(CLOCK_REALTIME, &now);
-    size_t length =
-        strftime(start, sizeof start, "{\"time\":\"%FT%T", gmtime_r(&now.tv_sec, &parts));
-    (void)snprintf(start + length, sizeof start - length, ".%03ldZ\"", now.tv_nsec / 1000000);
+    if (now.tv_sec != second) {
+        second = now.tv_sec;
+        (void)strftime(start, sizeof start, "{\"time\":\"%FT%T.",
+                       gmtime_r(&second, &(struct tm){0}));
+    }
+    uint64_t milliseconds = (uint64_t)now.tv_nsec / 1000000;
     sb_text line = {0};
     sb_text_add(&line, start);
+    sb_text_repeat(&line, '0', (size_t)(milliseconds < 100) + (size_t)(milliseconds < 10));
+    sb_text_integer(&line, milliseconds);
+    sb_text_add(&line, "Z\"");
     sb_log_string(&line, "event", event);
     return line;
 }
