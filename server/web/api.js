@@ -1,5 +1,6 @@
 // The daemon's routes. A layout goes to them as the text that was typed.
 import { bytes } from "./format.js";
+import * as token from "./token.js";
 
 const MOST_ANSWER_BYTES = 64e6; // parsing more would hold up the page
 
@@ -19,11 +20,20 @@ export function urlOf(route, query = {}) {
   return url.href;
 }
 
+async function fetchWithToken(url, options) {
+  for (;;) {
+    const sent = token.current();
+    const headers = { ...options.headers, ...(sent && { Authorization: `Bearer ${sent}` }) };
+    const response = await fetch(url, { ...options, headers });
+    if (response.status !== 401 || !(await token.replace(sent))) return response;
+  }
+}
+
 // `as` names the method of Response that reads the answer.
 export async function request(route, { query, as = "json", body, ...options } = {}) {
   try {
     const method = body === undefined ? "GET" : "POST";
-    const response = await fetch(urlOf(route, query), { method, body, ...options });
+    const response = await fetchWithToken(urlOf(route, query), { method, body, ...options });
     if (!response.ok) throw new Problem(await response.json());
     const size = Number(response.headers.get("Content-Length"));
     if (size <= MOST_ANSWER_BYTES) return await response[as]();

@@ -3,6 +3,7 @@ import { Latest, request, urlOf } from "./api.js";
 import { byId, saveAs } from "./dom.js";
 import { bytes, fileName, unicodeEscape } from "./format.js";
 import { tokensOf } from "./source.js";
+import * as token from "./token.js";
 
 const MOST_SHOWN = 40; // characters of the layout in the line
 
@@ -25,6 +26,7 @@ function asOneLine(text) {
 // printf is built into the shell, so the layout may be longer than a program's arguments can be.
 const curlLine = (layout) =>
   `printf %s '${layout}' | curl -f -d @- -o ${fileName(current.name, "safetensors")} ` +
+  (token.current() && '-H "Authorization: Bearer $SEEDBED_TOKEN" ') +
   `'${urlOf("v1/weights", query()).replaceAll("'", "%27")}'`;
 
 function dataBytes({ tensors, dtype: planDtype }) {
@@ -48,7 +50,10 @@ async function prepare(signal) {
   const [route, chosen] = [`v1/plans/${id}/weights`, query()];
   // The browser would not say why the daemon refused, so ask for one byte first.
   await request(route, { query: chosen, headers: { Range: "bytes=0-0" }, as: "text", signal });
-  return urlOf(route, chosen);
+  if (!token.current()) return urlOf(route, chosen);
+  // A link can send no header, and the token must stay out of URLs.
+  const { ticket } = await request(`v1/plans/${id}/ticket`, { body: "", signal });
+  return urlOf(route, { ...chosen, ticket });
 }
 
 async function copyText(text) {
@@ -84,7 +89,7 @@ download.addEventListener("click", () => {
 
 copy.addEventListener("click", () => {
   copyText(curlLine(asOneLine(current.text))).then(
-    () => report("Copied."),
+    () => report(token.current() ? "Copied. It takes the token from SEEDBED_TOKEN." : "Copied."),
     () => report("The browser did not allow copying."),
   );
 });

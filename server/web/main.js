@@ -1,12 +1,13 @@
 // Joins the panels: each change of the layout or the seed is resolved, and then shown in all.
 import { Latest, request } from "./api.js";
-import { byId } from "./dom.js";
+import { byId, saveAs } from "./dom.js";
 import * as download from "./download.js";
 import * as editor from "./editor.js";
 import * as picker from "./picker.js";
 import * as plan from "./plan.js";
 import * as signal from "./signal.js";
 import * as tensor from "./tensor.js";
+import * as token from "./token.js";
 
 const TYPING_PAUSE_MS = 300;
 
@@ -59,6 +60,12 @@ function resolveAfter(milliseconds) {
   timer = setTimeout(resolve, milliseconds);
 }
 
+// A link can send no token.
+byId("openapi").addEventListener("click", async (event) => {
+  if (!token.current()) return;
+  event.preventDefault();
+  saveAs(URL.createObjectURL(await request("openapi.json", { as: "blob" })), "openapi.json");
+});
 plan.start((row) => tensor.show(row, seed));
 signal.start(picker.add);
 seedField.addEventListener("input", () => resolveAfter(TYPING_PAUSE_MS));
