@@ -77,22 +77,27 @@ sb_status sb_server_start(sb_server **out, const sb_server_options *options, sb_
     return status;
 }
 
-static void log_work(const char *event, sb_crowd *crowd) {
+/* Requests are counted first, since only they detach jobs. */
+static uint64_t work_left(const sb_service *service) {
+    uint64_t requests = sb_crowd_describe(service->crowd).working;
+    return requests + sb_jobs_count(service->jobs).detached;
+}
+
+static void log_work(const char *event, const sb_service *service) {
     sb_text line = sb_log_begin(event);
-    sb_log_integer(&line, "requests", sb_crowd_describe(crowd).working);
+    sb_log_integer(&line, "unfinished", work_left(service));
     sb_log_end(&line);
 }
 
 void sb_server_drain(sb_server *server, const sb_cancel *cancel) {
-    sb_crowd *crowd = server->service.crowd;
-    uint64_t deadline =
-        sb_microseconds() + server->service.options.drain_seconds * UINT64_C(1000000);
-    sb_crowd_drain(crowd);
-    log_work("draining", crowd);
-    while (sb_crowd_describe(crowd).working > 0 && sb_microseconds() < deadline &&
+    const sb_service *service = &server->service;
+    uint64_t deadline = sb_microseconds() + service->options.drain_seconds * UINT64_C(1000000);
+    sb_crowd_drain(service->crowd);
+    log_work("draining", service);
+    while (work_left(service) > 0 && sb_microseconds() < deadline &&
            !cancel->is_requested(cancel->context))
         poll(NULL, 0, DRAIN_POLL_MILLISECONDS);
-    log_work("stopping", crowd);
+    log_work("stopping", service);
 }
 
 void sb_server_stop(sb_server *server) {

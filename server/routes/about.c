@@ -16,9 +16,13 @@ sb_status sb_get_health(sb_response *response, sb_call *call, sb_error *error) {
 }
 
 sb_status sb_get_readiness(sb_response *response, sb_call *call, sb_error *error) {
-    (void)error;
     if (sb_crowd_describe(call->service->crowd).is_draining) {
         sb_response_draining(response, 503);
+    } else if (sb_store_check(&call->service->store, error) != SB_OK) {
+        /* The cause names a path, and this route needs no token. */
+        sb_response_problem(response, 503, "not_ready", "the store is unusable; the log says why",
+                            "");
+        response->problem.detail = sb_text_printable(error->message);
     } else {
         sb_response_json(response, 200);
         sb_text_add(&response->text, "{\"status\":\"ready\"}\n");
@@ -31,6 +35,8 @@ sb_status sb_get_metrics(sb_response *response, sb_call *call, sb_error *error) 
     const char *kernel;
     SB_TRY(sb_kernel_name(&kernel, error));
     sb_crowd_info crowd = sb_crowd_describe(service->crowd);
+    sb_job_counts jobs = sb_jobs_count(service->jobs);
+    sb_usage store = sb_store_usage(&service->store);
     const struct {
         const char *name, *help;
         uint64_t value;
@@ -42,6 +48,12 @@ sb_status sb_get_metrics(sb_response *response, sb_call *call, sb_error *error) 
         {"connections_late_total", "Connections closed for slow headers or bodies.", crowd.late},
         {"connections_pushed_out_total", "Connections closed for newer ones.", crowd.pushed_out},
         {"body_bytes", "Room that long bodies hold.", crowd.body_bytes},
+        {"jobs", "Slow work that counts against --max-jobs.", jobs.admitted},
+        {"jobs_waiting", "Slow work that waits its turn.", jobs.waiting},
+        {"jobs_detached", "Stores that outlive their request.", jobs.detached},
+        {"plan_bytes", "Memory that plans hold.", sb_catalog_bytes(service->catalog)},
+        {"store_bytes", "What the store holds.", store.bytes},
+        {"store_room_bytes", "What more the store may take.", store.room},
         {"draining", "1 once the daemon has been asked to stop.", crowd.is_draining},
         {"threads", "Threads that compute.", sb_pool_thread_count(service->pool)},
         {"log_dropped_lines_total", "Lines that standard error did not take.", sb_log_dropped()},

@@ -89,7 +89,7 @@ download.addEventListener("click", () => {
 
 copy.addEventListener("click", () => {
   copyText(curlLine(asOneLine(current.text))).then(
-    () => report(token.current() ? "Copied. It takes the token from SEEDBED_TOKEN." : "Copied."),
+    () => report("Copied."),
     () => report("The browser did not allow copying."),
   );
 });

@@ -132,7 +132,7 @@ static void a_signal_lets_downloads_finish_and_refuses_new_work(void **state) {
     assert_blobs_equal((blob){answer + length - expected.length, expected.length}, expected);
     close(fd);
     assert_int_equal(await(daemon.running).status, 0);
-    logged(daemon, "'event':'stopping','requests':0");
+    logged(daemon, "'event':'stopping','unfinished':0");
     close(idle);
 }
 
@@ -145,13 +145,41 @@ static void the_timeout_or_a_second_signal_ends_the_drain(void **state) {
         assert_int_equal(read_status(fd), 200);
         for (int i = 0; i < signals; i++) {
             kill(daemon.running.pid, SIGTERM);
-            logged(daemon, "'event':'draining','requests':1");
+            logged(daemon, "'event':'draining','unfinished':1");
         }
         assert_int_equal(await(daemon.running).status, 0);
         assert_in_range(read_rest(fd), 1, 32000000);
-        logged(daemon, "'event':'stopping','requests':1");
+        logged(daemon, "'event':'stopping','unfinished':1");
         logged(daemon, "'cut':true");
     }
+}
+
+static void the_drain_waits_for_a_store_that_outlives_its_request(void **state) {
+    (void)state;
+    server daemon =
+        start_server("export SEEDBED_KERNEL=portable SEEDBED_DRAIN_TIMEOUT=86400", NULL);
+    reply job = fetch(daemon, "POST /v1/files\nPrefer: respond-async", LARGE);
+    assert_int_equal(job.status, 202);
+    kill(daemon.running.pid, SIGTERM);
+    assert_int_equal(await(daemon.running).status, 0);
+    assert_blobs_equal(read_path(text("store/v1/files/%s.safetensors", member(job, "id"))),
+                       weights(LARGE, NULL, 0));
+}
+
+static void readiness_follows_the_store(void **state) {
+    (void)state;
+    server daemon = start_server("", NULL);
+    const char *size = member(fetch(daemon, "POST /v1/files", SAMPLE), "bytes");
+    assert_true(metric(daemon, "store_bytes") >= strtol(size, NULL, 10));
+    assert_int_equal(shell("mv store away && touch store").status, 0);
+    reply answer = fetch(daemon, "GET /readyz", NULL);
+    assert_problem(answer, 503, "not_ready", "", "the store is unusable");
+    assert_null(strstr(answer.body.bytes, "work/store"));
+    assert_contains(logged(daemon, "'code':'not_ready'"), "work/store");
+    assert_int_equal(fetch(daemon, "GET /healthz", NULL).status, 200);
+    assert_int_equal(shell("rm store && mv away store").status, 0);
+    assert_int_equal(fetch(daemon, "GET /readyz", NULL).status, 200);
+    stop_server(daemon);
 }
 
 int main(void) {
@@ -162,6 +190,8 @@ int main(void) {
         TEST_IN_FOLDER(closed_standard_descriptors_are_not_reused),
         TEST_IN_FOLDER(a_signal_lets_downloads_finish_and_refuses_new_work),
         TEST_IN_FOLDER(the_timeout_or_a_second_signal_ends_the_drain),
+        TEST_IN_FOLDER(the_drain_waits_for_a_store_that_outlives_its_request),
+        TEST_IN_FOLDER(readiness_follows_the_store),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,7 @@
 """The web page, in Chromium, against the real daemon."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ from harness import (
     ROOT,
     SEEDBED,
     constant,
+    generate,
     layout_of,
     normal,
     plan_of,
@@ -468,6 +470,46 @@ def test_refused_download_says_why(page):
     page.click("#download")
 
     expect(page.locator("#download-status")).to_contain_text("would overflow f16")
+
+
+# The token
+
+TOKEN = "0123456789abcdef-secret"
+
+
+def enter_token(page, token):
+    page.fill("#token", token)
+    page.press("#token", "Enter")
+
+
+def test_page_asks_for_the_token_once_and_never_shows_it(browser, start_daemon, scratch):
+    daemon = start_daemon(SEEDBED_TOKEN=TOKEN)
+    expected = generate(read_json(EXAMPLES / "mlp.json"))
+    page = browser.new_page(permissions=["clipboard-read", "clipboard-write"])
+    urls = []
+    page.on("request", lambda request: urls.append(request.url))
+    page.goto(daemon.url)
+
+    expect(page.locator("#token")).to_be_focused()
+    page.keyboard.press("Escape")
+    expect(page.locator("#problem")).to_contain_text("needs its token")
+    page.reload()
+    enter_token(page, "not-the-daemons-token")
+    expect(page.locator("#token-problem")).to_contain_text("did not take")
+    enter_token(page, f" {TOKEN} ")
+    settle(page)
+    page.reload()
+    choose(page, "mlp")
+
+    weights = download(page, "#download")
+    assert weights.path().read_bytes() == expected
+    assert "openapi" in read_json(download(page, "header a").path())
+    line = copied_line(page)
+    run("sh", stdin=line.encode(), cwd=scratch, env=os.environ | {"SEEDBED_TOKEN": TOKEN})
+    assert (scratch / "mlp.safetensors").read_bytes() == expected
+    seen = [*urls, weights.url, line, page.content(), daemon.log.read_text()]
+    assert [text for text in seen if TOKEN in text] == []
+    page.close()
 
 
 # The probe

@@ -156,7 +156,7 @@ def test_a_client_that_leaves_a_tls_download_is_noticed(secure, keys):
 
     assert secure.process.wait(TIMEOUT_SECONDS) == 0
     assert [event["cut"] for event in secure.events() if event["event"] == "request"] == [True]
-    assert secure.events()[-1]["requests"] == 0
+    assert secure.events()[-1]["unfinished"] == 0
 
 
 def test_python_sends_the_token_to_its_own_daemon(secure, curl, keys, monkeypatch):
