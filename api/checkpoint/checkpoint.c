@@ -20,6 +20,11 @@ static sb_status adopt(sb_checkpoint *checkpoint, int fd, const char *name, sb_e
 
 sb_status sb_checkpoint_add(sb_checkpoint *checkpoint, const char *path, const char *name,
                             sb_error *error) {
+    struct stat status;
+    /* An index comes from anywhere, and to open a pipe that it names would wait for ever. */
+    if (checkpoint->index.item && stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+        return SB_FAIL(error, SB_MISMATCH, NULL, "the index lists \"%s\", which is not a file",
+                       SB_SHOW(name));
     int fd = open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC);
     if (fd >= 0)
         return adopt(checkpoint, fd, name, error);

@@ -283,12 +283,15 @@ def test_mutated_headers_get_the_librarys_verdict(file):
         ('{"weight_map":{"a":1}}', "expected a string"),
         ('{"weight_map":{"a":"../elsewhere"}}', "a file in the index's folder"),
         ('{"weight_map":{"a":"gone"}}', '"gone", which is missing'),
+        ('{"weight_map":{"a":"."}}', '".", which is not a file'),
+        ('{"weight_map":{"a":"pipe"}}', '"pipe", which is not a file'),
         ('{"weight_map":{"b":"one"}}', "does not have it"),
     ],
 )
 def test_a_damaged_index_is_a_clear_error(scratch, index, message):
     (scratch / "one").write_bytes(framed({"a": A}, b"xy"))
     (scratch / INDEX).write_text(index)
+    os.mkfifo(scratch / "pipe")
 
     assert message in refusal("inspect", scratch)
 
