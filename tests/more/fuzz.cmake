@@ -1,0 +1,1 @@
+add_subdirectory(fuzz EXCLUDE_FROM_ALL)
