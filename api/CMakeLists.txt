@@ -17,6 +17,7 @@ foreach(library seedbed_static seedbed)
     target_link_libraries(${library} PRIVATE api)
     target_include_directories(${library} INTERFACE include)
 endforeach()
+target_link_options(seedbed PRIVATE LINKER:--exclude-libs,ALL) # Clang exports its clones' resolvers
 set_target_properties(seedbed PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
 # A wheel cannot hold links, so its copy has the plain name.
