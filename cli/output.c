@@ -30,6 +30,7 @@ static void end_by_signal(int signal_number) {
             sb_draft_abandon(draft);
     }
     (void)raise(signal_number);
+    _exit(128 + signal_number); /* a container's first process ignores that */
 }
 
 static void replace_unfinished(const sb_draft *old, const sb_draft *new) {
@@ -44,7 +45,8 @@ static void replace_unfinished(const sb_draft *old, const sb_draft *new) {
 sb_status sb_output_open(sb_draft *out, const char *path, sb_error *error) {
     static const int SIGNALS[] = {SIGINT, SIGTERM, SIGHUP};
     for (size_t i = 0; i < SB_COUNT(SIGNALS); i++) {
-        struct sigaction action = {.sa_handler = end_by_signal, .sa_flags = (int)SA_RESETHAND};
+        struct sigaction action = {.sa_handler = end_by_signal,
+                                   .sa_flags = (int)(SA_RESETHAND | SA_NODEFER)};
         struct sigaction old;
         if (sigaction(SIGNALS[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
             sigaction(SIGNALS[i], &action, NULL); /* but nohup's choice stands */

@@ -43,7 +43,11 @@ PLAN = layout_of(tensor("w", [4, 3], normal()))
 LAYERS = {"input": [4], "layers": [layer("fc", "linear", 4, 3)]}
 
 # The request headers that should draw each documented success.
-HEADERS_FOR = {"206": {"Range": "bytes=1-8"}, "304": {"If-None-Match": "*"}}
+HEADERS_FOR = {
+    "202": {"Prefer": "respond-async"},
+    "206": {"Range": "bytes=1-8"},
+    "304": {"If-None-Match": "*"},
+}
 
 
 def request(daemon, method, target, body=None, headers=None):
@@ -87,8 +91,13 @@ def call(daemon):
     request(daemon, "put", "/v1/models/lab/w", bodies["put"])
 
     def call(method, route, status=None):
+        if status == "202" or (method, route) == ("delete", "/v1/jobs/{id}"):
+            slow = json.dumps(layout_of(tensor("w", [8192, 4096], "orthogonal")))
+            begun = request(daemon, "post", "/v1/files", slow, HEADERS_FOR["202"])
+            cancelled = request(daemon, "delete", begun[0].headers["Location"])
+            return begun if status == "202" else cancelled
         target = route.format(
-            id=file_id(PLAN) if route.startswith("/v1/files") else plan_id(PLAN),
+            id=file_id(PLAN) if route.startswith(("/v1/files", "/v1/jobs")) else plan_id(PLAN),
             owner="new" if status == "201" else "lab",
             name="w",
             revision="seed-1",

@@ -43,7 +43,7 @@ def _home(model: Model) -> Device:
     for tensor in tensors:
         if is_distributed(tensor):
             return str(tensor.device_mesh.device_type)  # type: ignore[attr-defined]
-    devices = [*(tensor.device for tensor in tensors), torch.get_default_device()]
+    devices = [*(tensor.device for tensor in tensors), torch.empty(0).device]
     return next((device for device in devices if device.type != "meta"), "cpu")
 
 
