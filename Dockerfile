@@ -5,11 +5,11 @@ COPY . /source
 RUN /source/dev deb
 
 FROM $BASE
-RUN --mount=type=bind,from=build,source=/source/build/deb,target=/mnt \
-    apt-get -qq update \
-    && DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends /mnt/*.deb tini \
+COPY --from=build /source/build/deb/*.deb /tmp/
+RUN apt-get -qq update \
+    && DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends /tmp/*.deb tini \
     && apt-get clean \
-    && rm -r /var/lib/apt/lists/* \
+    && rm -r /tmp/*.deb /var/lib/apt/lists/* \
     && install -d -o 10001 -g 10001 /var/lib/seedbed
 
 # On every interface, the daemon refuses to start without SEEDBED_TOKEN or SEEDBED_TOKEN_FILE.
