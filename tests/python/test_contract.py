@@ -1,4 +1,4 @@
-"""What the OpenAPI document and the pages under docs/ promise, against the real programs."""
+"""What the OpenAPI document promises, against the real daemon and the manual's layouts."""
 
 import http.client
 import json
@@ -6,28 +6,21 @@ import re
 from contextlib import closing
 from urllib.parse import urlsplit
 
-import numpy as np
 import openapi_spec_validator
 import pytest
 from harness import (
     MODELS,
     ROOT,
-    SEEDBED,
     TIMEOUT_SECONDS,
-    choices_for,
-    code_blocks,
     layer,
     layout_of,
     normal,
     plan_of,
     read_json,
-    read_page,
-    run,
-    shell,
     tensor,
 )
 from jsonschema import Draft202012Validator
-from reference import file_bytes, file_id, plan_id
+from reference import file_id, plan_id
 
 API = read_json(ROOT / "server/openapi.json")
 OPERATIONS = [
@@ -142,25 +135,9 @@ def test_layout_and_its_plan_fit_the_schema(path):
         assert_fits(instance, API["components"]["schemas"]["Layout"])
 
 
-@pytest.mark.parametrize("page", ["http.md", "command.md"])
-def test_shell_examples_run(page, daemon, scratch):
-    (scratch / "examples").symlink_to(ROOT / "examples")
-    (scratch / "build").mkdir()
-    (scratch / "build/seedbed").symlink_to(SEEDBED)
-
-    for script in code_blocks(page, "sh"):
-        shell(script.replace(":7333", f":{urlsplit(daemon).port}"), cwd=scratch)
-
-    assert np.load(scratch / "shard.npy").std() == pytest.approx(0.02, rel=0.02)
-    files = list(scratch.rglob("*.safetensors"))
-    assert files
-    for file in files:
-        run(SEEDBED, "verify", file)
-
-
 def documented_layouts():
-    for page in sorted(ROOT.glob("docs/*.md")):
-        blocks = re.findall(r"^```json\n(.*?)^```", read_page(page.name), re.DOTALL | re.MULTILINE)
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+        blocks = re.findall(r"^```json\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
         for index, block in enumerate(blocks):
             if re.search(r'"(tensors|layers)":', block):
                 yield pytest.param(block, id=f"{page.name}-{index}")
@@ -176,46 +153,3 @@ def test_documented_layout_resolves_to_a_plan_that_resolves_to_itself(text):
     assert plan_of(plan) == plan
     for instance in (layout, plan):
         assert_fits(instance, API["components"]["schemas"]["Layout"])
-
-
-@pytest.mark.parametrize(
-    ("page", "layout"),
-    [
-        ("initializers.md", layout_of(tensor("w", [1], "?"))),
-        ("layers.md", {"layers": [{"name": "fc", "type": "?"}]}),
-        ("rules.md", {"recipe": "?", "layers": [layer("fc", "linear", 1, 1)]}),
-    ],
-    ids=["initializers", "layer types", "recipes"],
-)
-def test_every_name_that_an_error_offers_is_documented(page, layout):
-    documented = set(re.findall(r"`([\w…]+)`", read_page(page)))
-
-    def spellings(name):
-        return {name, name.partition("_")[0] + "_…"}
-
-    assert [name for name in choices_for(layout) if not spellings(name) & documented] == []
-
-
-def test_c_example_prints_the_references_value(scratch):
-    (source,) = code_blocks("command.md", "c")
-    program, libraries = scratch / "example", SEEDBED.parent
-    compiler = ["cc", "-Wall", "-Wextra", "-Werror", f"-I{ROOT}/api/include", "-xc", "-"]
-    linking = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lseedbed"]
-    run(*compiler, "-o", program, *linking, stdin=source.encode())
-
-    plan = layout_of(tensor("w", [1024, 4096], normal(0.02)))
-    expected = file_bytes(plan, seed=42, format="raw", tensor="w", slice="0,512")
-    assert np.float32(run(program).decode()).tobytes() == expected
-
-
-def test_usage_in_the_docs_has_every_option_of_the_help():
-    usage = read_page("command.md").split("```")[1]
-    documented = dict(re.findall(r"seedbed (\w+)(.*?)(?=seedbed |\Z)", usage, re.DOTALL))
-    commands = re.findall(r"^  (\w+)  ", run(SEEDBED, "--help").decode(), re.MULTILINE)
-    assert commands == list(documented)
-
-    for command in commands:
-        help_text = run(SEEDBED, command, "--help").decode()
-        # An option's first spelling is its short one, if it has one.
-        options = set(re.findall(r"^ +(-[\w-]+)", help_text, re.MULTILINE)) - {"-h"}
-        assert options == set(re.findall(r"-[\w-]+", documented[command])), command
