@@ -69,8 +69,9 @@ def networks():
         ([4, 6, 4], convolution, layer("batch_norm", eps=0.1), layer("max_pool", **window)),
         ([4, 4, 4], layer("conv_transpose", out=2, **window), layer("group_norm", groups=2)),
         ([2, 4, 4], layer("avg_pool", **window), layer("instance_norm"), layer("global_max_pool")),
-        ([4, 4, 4], convolution, layer("tokens"), layer("attention", heads=2), layer("rms_norm")),
-        ([3], layer("embedding", out=4, padding_idx=0, **{"in": 5}), layer("gru", out=2)),
+        ([4, 4, 4], convolution, layer("tokens"), layer("rms_norm")),
+        ([3, 4], layer("attention", heads=2), layer("gru", out=2)),
+        ([3], layer("embedding", out=4, padding_idx=0, **{"in": 5}), layer("flatten")),
         ([3, 2], layer("lstm", out=2, num_layers=2, bidirectional=True, sequence=False)),
         ([3, 2], layer("rnn", out=3, nonlinearity="relu"), layer("prelu"), layer("softmax")),
         ([4], layer("repeat", count=2, layers=[layer("layer_norm"), branch]), layer("dropout")),
@@ -87,7 +88,15 @@ def for_layout(folder):
 
 
 def for_probe(folder):
-    return networks() + [shrunk(text) for text in written_layouts()]
+    rules = [
+        {"match": ["a/*.weight", "**"], "layer": "linear", "role": "weight", "scale": "1/sqrt(2L)"},
+        {"scales": {"a/b.weight": 0.5, "a/b.bias": 2}},
+    ]
+    return (
+        [LINEAR | {"seed": "7", "rules": rules}]
+        + networks()
+        + [shrunk(text) for text in written_layouts()]
+    )
 
 
 def for_report(folder):

@@ -2,12 +2,14 @@
 
 import json
 import os
-import zlib
+from collections import Counter
 
 import schemathesis
 
 # What test_schemathesis.py has put in the store.
 KNOWN = json.loads(os.environ["KNOWN"])
+
+valid_cases = Counter()  # so far, by operation
 
 
 def shrunk(value):
@@ -25,17 +27,23 @@ def shrunk(value):
 
 @schemathesis.hook
 def before_call(context, case, kwargs):
-    is_valid = case.meta.generation.mode.is_positive
     if isinstance(case.body, dict | list):
         case.body = shrunk(case.body)
     if "batch_size" in (case.query or {}):
         size = str(case.query["batch_size"])
         case.query["batch_size"] = size[:2] if size.isdigit() else case.query["batch_size"]
 
-    # A random id, name or layout is nearly always refused, and would leave successes untested.
-    dice = zlib.crc32(repr((case.path_parameters, case.query, case.body)).encode())
-    if not is_valid or dice % 2 or case.method == "DELETE":
-        return
+    if case.meta.generation.mode.is_positive and case.method != "DELETE":
+        turn = valid_cases[case.operation.label]
+        valid_cases[case.operation.label] += 1
+        if turn % 2 == 0:
+            lead_to_the_known(case)
+        if turn % 4 == 0:
+            case.query, case.headers = {}, {}
+
+
+def lead_to_the_known(case):
+    """A random id, name or layout is nearly always refused, and would leave successes untested."""
     known = KNOWN["paths"] | {"id": KNOWN["file" if "/files/" in case.path else "plan"]}
     case.path_parameters = {name: known[name] for name in case.path_parameters or {}}
     if isinstance(case.body, dict):

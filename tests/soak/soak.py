@@ -5,11 +5,9 @@ import resource
 import statistics
 import time
 
-from harness import TIMEOUT_SECONDS
-
 from .client import Client
 from .truth import MODEL, PLAN, encode
-from .watch import Usage, usage_of, watching
+from .watch import PATIENCE_SECONDS, Usage, usage_of, watching
 
 MOST_LATENCY_SECONDS = 0.01
 MOST_GROWTH = 1.05
@@ -30,7 +28,7 @@ async def crowd(port, truths, count, watched):
     while not (watched.ready() or clients.done()):
         await asyncio.sleep(0.1)
     stop.set()
-    await asyncio.wait_for(clients, TIMEOUT_SECONDS)
+    await asyncio.wait_for(clients, PATIENCE_SECONDS)
 
 
 def soak(daemon, truths, count, seconds):
@@ -40,7 +38,7 @@ def soak(daemon, truths, count, seconds):
     before = usage_of(daemon.process.pid).descriptors
     with watching(daemon, seconds) as watched:
         asyncio.run(crowd(daemon.port, truths, count, watched))
-    deadline = time.monotonic() + TIMEOUT_SECONDS / 10
+    deadline = time.monotonic() + PATIENCE_SECONDS
     while (after := usage_of(daemon.process.pid).descriptors) > before:
         assert time.monotonic() < deadline, f"{after - before} descriptors outlived the clients"
         time.sleep(0.05)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 CHECK_SECONDS = 0.01
 SAMPLE_SECONDS = 0.5
+PATIENCE_SECONDS = 60
 
 
 class Usage(NamedTuple):
@@ -29,6 +30,7 @@ def check_health(port):
     """Its seconds, on a new connection, as from a kubelet or a load balancer."""
     start = time.perf_counter()
     with socket.socket() as connection:
+        connection.settimeout(PATIENCE_SECONDS)
         connection.connect(("127.0.0.1", port))
         connection.sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
         answer = connection.recv(4096)
