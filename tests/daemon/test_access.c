@@ -20,7 +20,7 @@ static void only_the_token_opens_the_routes(void **state) {
         "POST /healthz", "GET /api/models/lab/gpt2", "GET /page/resolve/main/config.json",
     };
     static const char *const WRONG[] = {
-        "Bearer", "Bearer 0123456789abcdef-secre", "Bearer " TOKEN "t", "Basic " TOKEN, TOKEN,
+        "Bearer", "Bearer 0123456789abcdef-secre", ("Bearer " TOKEN "t"), ("Basic " TOKEN), TOKEN,
     };
     server daemon = start_server(EXPORT_TOKEN, NULL);
     for (size_t i = 0; i < COUNT(OPEN); i++)
