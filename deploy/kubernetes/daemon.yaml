@@ -33,6 +33,10 @@ spec:
           image: seedbed:0.1.0
           env:
             - {name: SEEDBED_TOKEN_FILE, value: /run/secrets/seedbed/token}
+            # With room to spare, these three must fit in the memory limit.
+            - {name: SEEDBED_CACHE_SIZE, value: 4GiB}
+            - {name: SEEDBED_PLAN_MEMORY, value: 4GiB}
+            - {name: SEEDBED_PROBE_MEMORY, value: 4GiB}
           ports:
             - {name: http, containerPort: 7333}
           startupProbe:

@@ -16,6 +16,7 @@ import kubernetes_validate
 import pytest
 import yaml
 from harness import (
+    EXAMPLES,
     ROOT,
     SEEDBED,
     TIMEOUT_SECONDS,
@@ -71,10 +72,11 @@ def running(*command, **options):
 
 
 @contextmanager
-def replica(log, **variables):
+def replica(log, *wrapper, **variables):
     """A daemon that is set up by variables alone, as in the image, and its port."""
     env = os.environ | {"SEEDBED_LISTEN": "127.0.0.1:0"} | variables
-    with log.open("w") as errors, running(SEEDBED, "serve", env=env, stderr=errors) as process:
+    command = [*wrapper, SEEDBED, "serve"]
+    with log.open("w") as errors, running(*command, env=env, stderr=errors) as process:
         wait_until(lambda: "\n" in log.read_text())
         port = re.search(r"http://127\.0\.0\.1:(\d+)", log.read_text())
         assert port, log.read_text()
@@ -235,6 +237,40 @@ def test_unit_is_valid_and_confined(tmp_path):
     run("systemd-analyze", "security", "--offline=true", "--threshold=15", unit)
 
 
+def system_calls_in(*names):
+    """The calls themselves, for names that may be systemd's groups."""
+    calls = {name for name in names if not name.startswith("@")}
+    for group in set(names) - calls:
+        listing = run("systemd-analyze", "syscall-filter", group).decode()
+        calls |= system_calls_in(*re.findall(r"^ +([@\w-]+)$", listing, re.MULTILINE))
+    return calls
+
+
+def test_unit_allows_the_system_calls_that_the_daemon_makes(scratch):
+    unit = (DEPLOY / "systemd/seedbed.service").read_text()
+    allowed = set()
+    for denies, names in re.findall(r"^SystemCallFilter=(~?)(.*)", unit, re.MULTILINE):
+        calls = system_calls_in(*names.split())
+        allowed = allowed - calls if denies else allowed | calls
+    trace = scratch / "trace"
+    strace = ["strace", "--daemonize", "--follow-forks", "--summary-only", f"--output={trace}"]
+
+    with replica(scratch / "log", *strace, SEEDBED_STORE=scratch / "store") as (daemon, port):
+        for route, layout in [("weights", "lstm"), ("files", "mlp"), ("calibrate", "mlp")]:
+            body = (EXAMPLES / f"{layout}.json").read_bytes()
+            assert answer_to(port, "POST", f"/v1/{route}", body)[0] < 300
+        (file,) = json.loads(answer_to(port, "GET", "/v1/files")[1])["files"]
+        for target in ("/readyz", "/metrics", f"/v1/files/{file['id']}"):
+            assert answer_to(port, "GET", target)[0] == 200
+        assert answer_to(port, "DELETE", f"/v1/files/{file['id']}")[0] == 204
+        daemon.terminate()
+        wait_until(lambda: "total" in trace.read_text())
+
+    made = {row.split()[-1] for row in trace.read_text().splitlines()[2:-2]}
+    assert "flock" in made
+    assert made - allowed == set()
+
+
 # Compose
 
 
@@ -292,9 +328,10 @@ def test_manifest_fits_the_schema(manifest):
 
 def test_deployments_probes_need_no_token(scratch):
     _, container = spec_and_container_of("Deployment")
-    (variable,) = container["env"]
     (scratch / "token").write_text(TOKEN + "\n")
-    variables = {"SEEDBED_STORE": scratch / "store", variable["name"]: scratch / "token"}
+    variables = {each["name"]: each["value"] for each in container["env"]}
+    variables["SEEDBED_TOKEN_FILE"] = scratch / Path(variables["SEEDBED_TOKEN_FILE"]).name
+    variables["SEEDBED_STORE"] = scratch / "store"
 
     with replica(scratch / "log", **variables) as (_, port):
         for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
