@@ -21,6 +21,7 @@ typedef struct block {
 } block;
 
 struct sb_feed {
+    void *memory; /* that it lies in */
     sb_pool *pool;
     sb_feed_range rest; /* what has not been queued yet */
     size_t current;     /* the block that the reader needs next */
@@ -135,9 +136,13 @@ static void refill(sb_feed *feed, block *job) {
 }
 
 sb_status sb_feed_open(sb_feed **out, sb_pool *pool, const sb_feed_range *range, sb_error *error) {
-    sb_feed *feed = *out = aligned_alloc(_Alignof(sb_feed), sizeof *feed);
-    if (!feed)
+    /* Before 2.38, glibc's aligned_alloc cannot reuse what it has freed, and the heap grows. */
+    char *memory = malloc(sizeof **out + CACHE_LINE);
+    *out = NULL;
+    if (!memory)
         return SB_FAIL_MEMORY(error);
+    sb_feed *feed = *out = (sb_feed *)(memory + -(uintptr_t)memory % CACHE_LINE);
+    feed->memory = memory;
     feed->pool = pool;
     feed->rest = *range;
     feed->current = 0;
@@ -198,5 +203,5 @@ void sb_feed_close(sb_feed *feed) {
         wait_until_idle(feed, job);
     pthread_mutex_unlock(&feed->pool->lock);
     pthread_cond_destroy(&feed->block_done);
-    free(feed);
+    free(feed->memory);
 }
