@@ -128,7 +128,9 @@ static sb_status store(const sb_model *model, const char *const *given, sb_error
 
 sb_status sb_publish(const sb_arguments *arguments, sb_error *error) {
     const char *const *given = arguments->options;
-    if (given[SB_OPTION_JSON] && given[SB_OPTION_STORE])
+    bool has_store_flag =
+        given[SB_OPTION_STORE] && !(arguments->from_environment >> SB_OPTION_STORE & 1);
+    if (given[SB_OPTION_JSON] && has_store_flag)
         return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
                        "--json prints the model and stores nothing; give it or --store");
     if (given[SB_OPTION_NAME])

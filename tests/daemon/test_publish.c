@@ -47,7 +47,7 @@ static void the_printed_body_publishes_the_same_model(void **state) {
     (void)state;
     make_snapshot();
     const char *flags = PUBLISH "--files snapshot --shard-size 100kB";
-    const char *body = seedbed(text("%s --json", flags)).out.bytes;
+    const char *body = shell(text("SEEDBED_STORE=store \"$SEEDBED\" %s --json", flags)).out.bytes;
     assert_string_equal(listing("."), "blobs layout.json snapshot ");
     server daemon = start_server("", NULL);
     reply put = fetch(daemon, "PUT /v1/models/lab/net", body);
