@@ -276,6 +276,7 @@ static sb_status read_repeat(sb_reading *reading, sb_error *error) {
     sb_scope scope = *reading->scope;
     sb_text name = {0};
     sb_status status = SB_OK;
+    size_t tensors_before = reading->builder->plan->entry_count;
     for (uint64_t index = start; index < start + count && status == SB_OK; index++) {
         if (reading->scope->depth_count == 0) {
             scope.depth_index = index;
@@ -286,6 +287,11 @@ static sb_status read_repeat(sb_reading *reading, sb_error *error) {
         status = name.failed
                      ? SB_FAIL_MEMORY(error)
                      : read_inside(reading, scope, name.data, reading->flow, SB_KEY_LAYERS, error);
+        /* Every turn makes as many as the first, so a refusal need not wait for them. */
+        uint64_t made = reading->builder->plan->entry_count - tensors_before;
+        if (status == SB_OK && index == start)
+            status = sb_builder_count(&(uint64_t){tensors_before}, made * count, SB_MOST_TENSORS,
+                                      "tensors", &reading->value->path, error);
     }
     free(name.data);
     return status;
