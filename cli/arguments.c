@@ -51,7 +51,7 @@ const sb_option_row sb_options[SB_OPTION_COUNT] = {
     [SB_OPTION_MAX_CONNECTIONS] = {"--max-connections", 0, "N",
                                    "how many are served at once (default: 4096)"},
     [SB_OPTION_MAX_JOBS] = {"--max-jobs", 0, "N",
-                            "slow requests at once, running or waiting (default: 64)"},
+                            "slow requests at once, running or waiting (default: 128)"},
     [SB_OPTION_HEADER_TIMEOUT] = {"--header-timeout", 0, "N",
                                   "seconds for a request's headers to arrive (default: 10)"},
     [SB_OPTION_IDLE_TIMEOUT] = {"--idle-timeout", 0, "N",

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* After a fork, libgomp would wait for workers that the child does not have. */
 static void dismiss_workers(void) { omp_pause_resource_all(omp_pause_soft); }
@@ -14,9 +15,11 @@ __attribute__((constructor)) static void survive_forks(void) {
     pthread_atfork(dismiss_workers, NULL, NULL);
 }
 
-/* The least quota of CPU time of the process's cgroup and those above it, rounded up. OpenMP knows
-   only the affinity mask. See cgroups(7). */
+/* The least limits of the process's cgroup and those above it, with CPU time rounded up to whole
+   CPUs. OpenMP knows only the affinity mask. See cgroups(7). */
 static unsigned quota_cpus = UINT_MAX;
+static uint64_t quota_bytes = UINT64_MAX;
+static pthread_once_t quota_is_read = PTHREAD_ONCE_INIT;
 
 /* The first line of a file in a folder, or "". */
 static char *read_setting(char out[64], const char *folder, const char *name) {
@@ -42,11 +45,16 @@ static void heed_quota(const char *folder) {
     }
     if (quota > 0 && period > 0 && (quota - 1) / period < quota_cpus)
         quota_cpus = (unsigned)((quota - 1) / period + 1);
+    if (!*read_setting(text, folder, "memory.max"))
+        read_setting(text, folder, "memory.limit_in_bytes");
+    uint64_t bytes = strtoull(text, NULL, 10);
+    if (bytes > 0 && bytes < quota_bytes)
+        quota_bytes = bytes;
 }
 
-static bool lists_cpu(const char *list) {
-    for (; list; list = strchr(list + 1, ','))
-        if (strncmp(list + (*list == ','), "cpu", 3) == 0 && strchr(",", list[(*list == ',') + 3]))
+static bool lists(const char *list, const char *name) {
+    for (const char *found = list; (found = strstr(found, name)); found++)
+        if ((found == list || found[-1] == ',') && strchr(",", found[strlen(name)]))
             return true;
     return false;
 }
@@ -64,16 +72,19 @@ static char *unescape(char *text) {
 }
 
 /* Heeds a group and each one above it, if this line of mountinfo shows them. A container's mount
-   starts at its own group. */
-static void heed_mount(char *line, const char *group, bool is_version_2) {
+   starts at its own group. `controller` is NULL for version 2. */
+static void heed_mount(char *line, const char *group, const char *controller) {
     char *fields[5];
     char *tail = strstr(line, " - ");
-    const char *type = is_version_2 ? " - cgroup2 " : " - cgroup ";
+    const char *type = controller ? " - cgroup " : " - cgroup2 ";
     if (!tail || strncmp(tail, type, strlen(type)) != 0 ||
-        !(is_version_2 || lists_cpu(strrchr(tail, ' ') + 1)))
+        (controller && !lists(strrchr(tail, ' ') + 1, controller)))
         return;
-    for (size_t i = 0; i < 5; i++)
+    for (size_t i = 0; i < 5; i++) {
+        if (!line)
+            return;
         fields[i] = unescape(strsep(&line, " "));
+    }
     size_t hidden = strcmp(fields[3], "/") == 0 ? 0 : strlen(fields[3]);
     if (strncmp(group, fields[3], hidden) != 0 || !strchr("/", group[hidden]))
         return;
@@ -93,11 +104,11 @@ static bool next_line(char **line, size_t *capacity, FILE *file) {
     return true;
 }
 
-static void heed_group(const char *group, bool is_version_2) {
+static void heed_group(const char *group, const char *controller) {
     FILE *mounts = fopen("/proc/self/mountinfo", "re");
     char *line = NULL;
     for (size_t capacity = 0; next_line(&line, &capacity, mounts);)
-        heed_mount(line, group, is_version_2);
+        heed_mount(line, group, controller);
     free(line);
     if (mounts)
         (void)fclose(mounts);
@@ -111,17 +122,26 @@ static void read_quota(void) {
         char *group = line;
         strsep(&group, ":");
         const char *controllers = strsep(&group, ":");
-        if (group && (!*controllers || lists_cpu(controllers)))
-            heed_group(group, !*controllers);
+        if (group && !*controllers)
+            heed_group(group, NULL);
+        if (group && lists(controllers, "cpu"))
+            heed_group(group, "cpu");
+        if (group && lists(controllers, "memory"))
+            heed_group(group, "memory");
     }
     free(line);
     if (groups)
         (void)fclose(groups);
 }
 
+uint64_t sb_parallel_memory(void) {
+    pthread_once(&quota_is_read, read_quota);
+    uint64_t bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    return bytes < quota_bytes ? bytes : quota_bytes;
+}
+
 static unsigned default_threads(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, read_quota);
+    pthread_once(&quota_is_read, read_quota);
     unsigned threads = (unsigned)omp_get_max_threads();
     return threads <= quota_cpus || getenv("OMP_NUM_THREADS") ? threads : quota_cpus;
 }

@@ -27,6 +27,9 @@ static inline bool sb_stop_is_requested(const sb_stop *stop) {
    for every CPU that the process may use, up to its cgroup's quota, or for OMP_NUM_THREADS. */
 unsigned sb_parallel_threads(unsigned wanted, uint64_t task_count);
 
+/* The memory that all the threads share: the machine's, or its cgroup's limit if that is less. */
+uint64_t sb_parallel_memory(void);
+
 void sb_parallel_each(uint64_t task_count, unsigned threads, sb_task_fn *run, void *context);
 
 /* How many tasks sb_parallel_in_order has begun and not yet delivered, at most. A task may keep

@@ -5,6 +5,7 @@
 #include "http.h"
 #include "listener.h"
 #include "log.h"
+#include "seedbed_footprint.h"
 
 #include <poll.h>
 #include <stdio.h>
@@ -62,6 +63,11 @@ static sb_status start(sb_server *server, const sb_server_options *options, sb_e
                              error));
     SB_TRY(sb_pool_start(&service->pool, options->threads, error));
     return serve(server, error);
+}
+
+uint64_t sb_server_memory(unsigned sixteenths) {
+    uint64_t sixteenth = sb_machine_bytes() / 16;
+    return sixteenths * (sixteenth < 1 << 30 ? sixteenth : 1 << 30);
 }
 
 sb_status sb_server_start(sb_server **out, const sb_server_options *options, sb_error *error) {

@@ -5,6 +5,9 @@
 
 #include "seedbed_model.h"
 
+/* The machine's memory, or its cgroup's limit if that is less. */
+uint64_t sb_machine_bytes(void);
+
 /* With its plan. It need not be finished. */
 uint64_t sb_model_footprint(const sb_model *model);
 

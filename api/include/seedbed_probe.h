@@ -29,10 +29,14 @@ typedef struct sb_probe_options {
     size_t batch_length;
     unsigned threads; /* the most to use */
     const sb_cancel *cancel;
+    uint64_t most_bytes; /* of memory; 8 GiB by default */
+    /* Told how much the run will take, before it takes any. It may wait, or refuse. */
+    sb_status (*admit)(void *context, uint64_t byte_count, sb_error *error);
+    void *context;
 } sb_probe_options;
 
 #define SB_PROBE_OPTIONS                                                                           \
-    { 1, NULL, NULL, 0, NULL, 0, 0, NULL }
+    { 1, NULL, NULL, 0, NULL, 0, 0, NULL, 0, NULL, NULL }
 
 /* Runs a batch forward and backward through the layers of a layout, given as `length` bytes of
    JSON. Findings are no failure. `options` may be NULL. */

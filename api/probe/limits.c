@@ -7,7 +7,7 @@
 #include <math.h>
 
 static const double GIB = 0x1p30;
-static const sb_cost MOST = {.bytes = 0x1p33, .work = 2e13};
+static const double MOST_WORK = 2e13;
 
 /* To make a binding's values and to look at them, which holds the memory only for that long. */
 static sb_cost cost_of_binding(const sb_trial *t, const sb_binding *binding) {
@@ -41,7 +41,7 @@ static sb_cost cost_of_bindings(const sb_trial *t) {
 void sb_trial_each_binding(sb_trial *trial, sb_task_fn *run, void *context) {
     sb_team *team = &trial->team;
     unsigned threads = team->threads;
-    double most = fmin(1 + GIB / cost_of_bindings(trial).bytes, SB_MOST_THREADS);
+    double most = fmin(1 + trial->spare_bytes / cost_of_bindings(trial).bytes, SB_MOST_THREADS);
     team->threads = sb_parallel_threads(threads, (uint64_t)most);
     sb_team_each(team, trial->program.binding_count, run, context);
     team->threads = threads;
@@ -55,7 +55,7 @@ static sb_status cost_of(sb_cost *out, const sb_trial *t, size_t samples, bool h
     sb_cost weights = cost_of_bindings(t);
     *out = (sb_cost){0, 0};
     /* Counts of elements may overflow in weights that are far too large anyway. */
-    if (weights.bytes <= MOST.bytes && !sb_graph_cost(out, &graph))
+    if (weights.bytes <= t->most_bytes && !sb_graph_cost(out, &graph))
         return SB_FAIL_MEMORY(error);
     *out = (sb_cost){fmax(out->bytes, weights.bytes), out->work + weights.work};
     double held = has_batch ? (double)samples * (double)sb_op_size(graph.ops) : 0;
@@ -68,29 +68,40 @@ static sb_status cost_of(sb_cost *out, const sb_trial *t, size_t samples, bool h
     return SB_OK;
 }
 
-static bool fits(sb_cost cost) { return cost.bytes <= MOST.bytes && cost.work <= MOST.work; }
+static bool fits(const sb_trial *t, sb_cost cost) {
+    return cost.bytes <= t->most_bytes && cost.work <= MOST_WORK;
+}
 
-sb_status sb_trial_check_limits(sb_trial *trial, bool has_batch, sb_error *error) {
+static sb_status admit(sb_trial *t, double bytes, const sb_probe_options *options,
+                       sb_error *error) {
+    t->spare_bytes = fmin(t->most_bytes / 8, t->most_bytes - bytes);
+    if (!options->admit)
+        return SB_OK;
+    return options->admit(options->context, (uint64_t)(bytes + t->spare_bytes), error);
+}
+
+sb_status sb_trial_check_limits(sb_trial *trial, const sb_probe_options *options, sb_error *error) {
     size_t samples = trial->program.graph.samples;
+    bool has_batch = options->batch != NULL;
     sb_cost asked;
     SB_TRY(cost_of(&asked, trial, samples, has_batch, error));
-    if (fits(asked))
-        return SB_OK;
+    if (fits(trial, asked))
+        return admit(trial, asked.bytes, options, error);
     size_t fitting = 0;
     for (size_t too_many = samples; fitting + 1 < too_many;) {
         size_t middle = fitting + (too_many - fitting) / 2;
         sb_cost cost;
         SB_TRY(cost_of(&cost, trial, middle, has_batch, error));
-        *(fits(cost) ? &fitting : &too_many) = middle;
+        *(fits(trial, cost) ? &fitting : &too_many) = middle;
     }
     sb_error_set(error, SB_TOO_LARGE,
                  fitting ? SB_FIELD(NULL, "batch_size") : SB_FIELD(NULL, "layers"),
                  "running %zu samples would take ", samples);
-    if (asked.bytes > MOST.bytes)
-        sb_error_add(error, "%.3g GiB of memory, and the limit is %g", asked.bytes / GIB,
-                     MOST.bytes / GIB);
+    if (asked.bytes > trial->most_bytes)
+        sb_error_add(error, "%.3g GiB of memory, and the limit is %.3g", asked.bytes / GIB,
+                     trial->most_bytes / GIB);
     else
-        sb_error_add(error, "%.3g operations, and the limit is %g", asked.work, MOST.work);
+        sb_error_add(error, "%.3g operations, and the limit is %g", asked.work, MOST_WORK);
     if (fitting)
         sb_error_add(error, "; a batch size of %zu would fit", fitting);
     else

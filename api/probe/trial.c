@@ -8,7 +8,7 @@
 
 enum { DEFAULT_SAMPLES = 256 };
 
-static const double MOST_KEPT_BYTES = 0x1p31;
+static const double DEFAULT_MOST_BYTES = 0x1p33;
 
 static const char *const MODES[] = {"train", "eval"};
 
@@ -22,6 +22,7 @@ static sb_status read_options(sb_trial *t, const sb_probe_options *options, sb_e
         SB_TRY(sb_names_choose(&mode, SB_NAMES(MODES), options->mode, "mode", SB_INVALID_ARGUMENT,
                                SB_FIELD(NULL, "mode"), error));
     t->mode = MODES[mode];
+    t->most_bytes = options->most_bytes ? (double)options->most_bytes : DEFAULT_MOST_BYTES;
     t->team.threads = options->threads;
     t->team.leader = pthread_self();
     if (options->cancel)
@@ -39,7 +40,7 @@ static sb_status take_batch(sb_trial *t, const sb_probe_options *options, sb_err
                        "is %" PRIu64 ", but the batch has only %" PRIu64 " samples",
                        options->batch_size, samples.shape[0]);
     graph->samples = options->batch_size ? options->batch_size : samples.shape[0];
-    SB_TRY(sb_trial_check_limits(t, true, error));
+    SB_TRY(sb_trial_check_limits(t, options, error));
     graph->ops[0].given = t->batch =
         malloc(graph->samples * sb_op_size(graph->ops) * sizeof *t->batch);
     if (!t->batch)
@@ -58,7 +59,7 @@ sb_status sb_trial_begin(sb_trial *out, sb_purpose purpose, const char *layout, 
     SB_TRY(sb_program_make(program, &out->network, out->mode == MODES[0], error));
     SB_TRY(sb_kernel_choose(&program->graph.kernel, error));
     program->graph.seed = options->seed ? *options->seed : out->network.plan->seed;
-    program->graph.most_kept_bytes = MOST_KEPT_BYTES;
+    program->graph.most_kept_bytes = out->most_bytes / 4;
     if (purpose == SB_TO_CALIBRATE)
         program->graph.signal = NULL;
 
@@ -71,7 +72,7 @@ sb_status sb_trial_begin(sb_trial *out, sb_purpose purpose, const char *layout, 
 
     program->graph.samples = options->batch_size ? options->batch_size : DEFAULT_SAMPLES;
     SB_TRY(options->batch ? take_batch(out, options, error)
-                          : sb_trial_check_limits(out, false, error));
+                          : sb_trial_check_limits(out, options, error));
     sb_trial_make_weights(out);
     return sb_trial_status(out, error);
 }

@@ -13,6 +13,8 @@ typedef struct sb_trial {
     sb_program program;
     sb_team team;
     const char *mode;
+    double most_bytes;
+    double spare_bytes; /* of those, to work on several weights at once */
     size_t *use_counts; /* for each entry of the plan */
     float *batch;       /* the user's, or NULL */
 } sb_trial;
@@ -27,7 +29,7 @@ void sb_trial_free(sb_trial *trial);
 sb_status sb_trial_status(const sb_trial *trial, sb_error *error);
 
 /* Refuses a batch that takes too much memory or work, and says how many samples would fit. */
-sb_status sb_trial_check_limits(sb_trial *trial, bool has_batch, sb_error *error);
+sb_status sb_trial_check_limits(sb_trial *trial, const sb_probe_options *options, sb_error *error);
 
 /* Runs a task for each binding, on as many threads as the memory that one may take allows. */
 void sb_trial_each_binding(sb_trial *trial, sb_task_fn *run, void *context);

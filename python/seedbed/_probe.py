@@ -38,6 +38,9 @@ class _Options(ctypes.Structure):
         ("batch_length", c_size_t),
         ("threads", c_uint),
         ("cancel", POINTER(_Cancel)),
+        ("most_bytes", c_uint64),
+        ("admit", c_void_p),
+        ("context", c_void_p),
     )
 
 

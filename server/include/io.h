@@ -24,10 +24,11 @@ bool sb_io_read_pair(uint64_t *first, uint64_t *second, int fd);
 sb_status sb_io_write_pair(int fd, uint64_t first, uint64_t second, const char *name,
                            sb_error *error);
 
-/* Describes errno, and tells a full disk from other failures. */
+/* Describes errno, and tells a full disk or memory from other failures. */
 static inline sb_status sb_io_failure(const char *verb, const char *name, sb_error *error) {
     bool full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
-    return SB_FAIL_ERRNO(error, full ? SB_NO_SPACE : SB_IO_ERROR, verb, name);
+    sb_status status = full ? SB_NO_SPACE : errno == ENOMEM ? SB_NO_MEMORY : SB_IO_ERROR;
+    return SB_FAIL_ERRNO(error, status, verb, name);
 }
 
 #endif

@@ -22,12 +22,15 @@ typedef struct sb_server_options {
     bool no_log;
 } sb_server_options;
 
+/* So many GiB of the 16 that the defaults share out, or that part of a smaller machine's memory. */
+uint64_t sb_server_memory(unsigned sixteenths);
+
 #define SB_SERVER_OPTIONS                                                                          \
     {                                                                                              \
         .listen = "127.0.0.1:7333", .store_bytes = UINT64_MAX, .reserve_bytes = UINT64_MAX,        \
-        .cache_bytes = UINT64_C(4) << 30, .probe_bytes = UINT64_C(8) << 30,                        \
-        .plan_bytes = UINT64_C(4) << 30, .body_bytes = SB_MOST_LAYOUT_BYTES,                       \
-        .most_connections = 4096, .most_jobs = 64, .header_seconds = 10, .idle_seconds = 300,      \
+        .cache_bytes = sb_server_memory(4), .probe_bytes = sb_server_memory(8),                    \
+        .plan_bytes = sb_server_memory(4), .body_bytes = SB_MOST_LAYOUT_BYTES,                     \
+        .most_connections = 4096, .most_jobs = 128, .header_seconds = 10, .idle_seconds = 300,     \
         .drain_seconds = 25,                                                                       \
     }
 

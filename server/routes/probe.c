@@ -30,8 +30,23 @@ static sb_status read_options(sb_probe_options *out, sb_call *call, sb_error *er
     }
     out->mode = call->parameters[SB_MODE];
     out->threads = sb_pool_thread_count(call->service->pool);
+    uint64_t most_bytes = call->service->options.probe_bytes;
+    out->most_bytes = most_bytes ? most_bytes : 1; /* 0 would be the library's default */
     out->cancel = &call->request->client_gone;
     return SB_OK;
+}
+
+typedef struct trial {
+    const sb_call *call;
+    sb_job job;
+} trial;
+
+/* The layout has been parsed. Each turn is worth an equal part of the probes' memory. */
+static sb_status wait_for_memory(void *context, uint64_t byte_count, sb_error *error) {
+    trial *run = context;
+    bool is_small = byte_count <= run->call->service->options.probe_bytes / SB_PROBE_TURNS;
+    return sb_job_wait(&run->job, SB_PROBES, is_small ? 1 : SB_PROBE_TURNS,
+                       &run->call->request->client_gone, error);
 }
 
 typedef sb_status work_fn(char **out, const char *layout, size_t length,
@@ -48,13 +63,15 @@ static sb_status answer(sb_response *response, sb_call *call, work_fn *work, sb_
     options.batch = options.batch_length ? body->data + length : NULL;
 
     char *json;
-    sb_job job = {.jobs = call->service->jobs};
-    sb_status status = sb_job_admit(&job, NULL, error);
+    trial run = {call, {.jobs = call->service->jobs}};
+    options.admit = wait_for_memory;
+    options.context = &run;
+    sb_status status = sb_job_admit(&run.job, NULL, error);
     if (status == SB_OK)
-        status = sb_job_wait(&job, SB_PROBES, 1, options.cancel, error);
+        status = sb_job_wait(&run.job, sb_lane_of_text(length), 1, options.cancel, error);
     if (status == SB_OK)
         status = work(&json, body->data, length, &options, error);
-    sb_job_end(&job);
+    sb_job_end(&run.job);
     if (status == SB_INVALID_JSON)
         sb_error_add(error, " (the body is the layout itself, and then any .npy batch)");
     SB_TRY(status);
