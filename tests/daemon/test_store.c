@@ -1,11 +1,10 @@
 /* The store: an item is whole or absent, whatever happens, and daemons can share it. */
-#include "client.h"
+#include "attempt.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define FILES "store/v1/files"
-#define SLOWLY "export SEEDBED_KERNEL=portable"
 
 static void plans_are_kept_listed_and_removed(void **state) {
     (void)state;

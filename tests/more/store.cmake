@@ -1,0 +1,24 @@
+if(SEEDBED_COMMAND)
+    add_library(attempts STATIC daemon/attempt.c)
+    target_link_libraries(attempts PUBLIC processes)
+    add_suite(daemon bounds attempts)
+    add_suite(daemon jobs attempts)
+    add_suite(daemon mixed attempts Threads::Threads)
+    add_suite(engine quota processes -Wl,--wrap=fopen64,--wrap=omp_get_max_threads)
+
+    # It is loaded before any sanitizer's runtime is ready.
+    add_library(fault MODULE daemon/fault.c)
+    target_compile_options(fault PRIVATE -fno-sanitize=all -U_FILE_OFFSET_BITS -U_FORTIFY_SOURCE)
+    target_link_options(fault PRIVATE -fno-sanitize=all)
+    set_target_properties(fault PROPERTIES C_VISIBILITY_PRESET default)
+    add_suite(daemon faults attempts)
+    target_compile_definitions(test_faults PRIVATE FAULT_LIBRARY="$<TARGET_FILE:fault>")
+    add_dependencies(test_faults fault)
+endif()
+
+# ThreadSanitizer instruments the resolvers of cloned functions, which run before its runtime does.
+if(CMAKE_C_FLAGS MATCHES "-fsanitize=thread")
+    foreach(library engine haar)
+        target_compile_options(${library} PRIVATE "-Dtarget_clones(...)=unused")
+    endforeach()
+endif()
