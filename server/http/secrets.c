@@ -14,7 +14,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { SHORTEST_TOKEN = 16, LONGEST_TOKEN = 4096, MOST_FILE_BYTES = 1 << 20, SIGNATURE_BYTES = 16 };
+enum { LONGEST_TOKEN = 4096, MOST_FILE_BYTES = 1 << 20, SIGNATURE_BYTES = 16 };
 
 /* The path stays out of messages, since it may be the secret itself, given by mistake. */
 static sb_status read_file(char **out, const char *path, const char *flag, const char *kind,
@@ -60,15 +60,10 @@ static sb_status set_token(sb_secrets *out, const char *text, const char *source
         if (!isgraph((unsigned char)text[i]))
             return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
                            "%s: a token is one line of printable ASCII, without spaces", source);
-    if (length < SHORTEST_TOKEN || length > LONGEST_TOKEN)
+    if (length == 0 || length > LONGEST_TOKEN)
         return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
-                       "%s: the token is %s; it needs %d to %d characters, as from: openssl rand "
-                       "-hex 32",
-                       source,
-                       length == 0               ? "empty"
-                       : length < SHORTEST_TOKEN ? "too short"
-                                                 : "too long",
-                       SHORTEST_TOKEN, LONGEST_TOKEN);
+                       "%s: the token is %s; make one with: openssl rand -hex 32", source,
+                       length ? "too long" : "empty");
     digest(out->token_digest, text, length);
     out->has_token = true;
     return SB_OK;

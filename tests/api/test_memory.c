@@ -1,31 +1,10 @@
 /* Fails the first allocation, then the second, and so on. Each run must say SB_NO_MEMORY or give
    the right bytes, and under the sanitizers must leak nothing. */
+#include "allocations.h"
 #include "seedbed_model.h"
 #include "verdict.h"
 
 #include <cJSON.h>
-#include <errno.h>
-
-static long allocations_left = -1;
-
-static bool is_refused(void) {
-    if (allocations_left < 0 || allocations_left-- > 0)
-        return false;
-    errno = ENOMEM;
-    return true;
-}
-
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names
-#define WRAP(function, parameters, arguments)                                                      \
-    void *__real_##function parameters;                                                            \
-    void *__wrap_##function parameters;                                                            \
-    void *__wrap_##function parameters { return is_refused() ? NULL : __real_##function arguments; }
-
-WRAP(malloc, (size_t size), (size))
-WRAP(calloc, (size_t count, size_t size), (count, size))
-WRAP(realloc, (void *old, size_t size), (old, size))
-WRAP(aligned_alloc, (size_t alignment, size_t size), (alignment, size))
-// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 
 static sb_status use_everything(blob out, const char *layout, const sb_file_options *options) {
     sb_plan *plan;

@@ -78,7 +78,6 @@ static void unsafe_or_unusable_options_stop_the_start(void **state) {
         {"", "--listen 0.0.0.0:0", "needs a token"},
         {"export SEEDBED_TOKEN= SEEDBED_NO_AUTH=0", "--listen 0.0.0.0:0", "needs a token"},
         {EXPORT_TOKEN, "--no-auth", "contradicts SEEDBED_TOKEN"},
-        {"export SEEDBED_TOKEN=abcdef", "", "SEEDBED_TOKEN: the token is too short"},
         {"echo >t", "--token-file t", "the token is empty"},
         {"printf '%s\\n' " TOKEN " " TOKEN " >t", "--token-file t", "one line"},
         {"echo " TOKEN " | iconv -t UTF-16 >t", "--token-file t", "UTF-8"},
