@@ -92,7 +92,7 @@ static void stock(void) {
 
 int LLVMFuzzerInitialize(const int *count, char ***arguments) {
     (void)count, (void)arguments;
-    static sb_server_options options = SB_SERVER_OPTIONS;
+    sb_server_options options = SB_SERVER_OPTIONS;
     options.listen = "127.0.0.1:0";
     options.store = "store";
     options.reserve_bytes = 0;
