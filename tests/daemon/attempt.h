@@ -19,6 +19,12 @@ attempt try_receive(int socket);
 
 bool blobs_are_equal(blob a, blob b);
 
+/* A number from the daemon's /proc/PID/status. */
+static inline long status_field(server daemon, const char *name) {
+    const char *script = text("sed -n 's/^%s://p' /proc/%d/status", name, daemon.running.pid);
+    return strtol(shell(script).out.bytes, NULL, 10);
+}
+
 #define ASYNC "\nPrefer: respond-async"
 
 /* For start_server: the kernel with which SLOW_LAYOUT is slow. */

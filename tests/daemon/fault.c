@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -29,10 +30,21 @@ __attribute__((constructor)) static void attach(void) {
 
 #define REAL(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
 
+static _Thread_local bool is_spared;
+
+/* A sanitizer asks this as each thread starts, and ends the process if it fails. */
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+int pthread_getattr_np(pthread_t thread, pthread_attr_t *attributes) {
+    is_spared = true;
+    int result = REAL(pthread_getattr_np)(thread, attributes);
+    is_spared = false;
+    return result;
+}
+
 /* OpenMP's runtime ends the process if it cannot allocate, and no caller can prevent that. */
 static bool is_refused(const void *caller) {
     Dl_info library;
-    if (shared->kind != NO_MEMORY ||
+    if (shared->kind != NO_MEMORY || is_spared ||
         (dladdr(caller, &library) && (strstr(library.dli_fname, "omp.so"))) ||
         shared->steps_left-- != 0)
         return false;

@@ -276,11 +276,6 @@ static void plans_in_use_must_fit_their_memory(void **state) {
     stop_server(daemon);
 }
 
-static long status_field(server daemon, const char *name) {
-    const char *script = text("sed -n 's/^%s://p' /proc/%d/status", name, daemon.running.pid);
-    return strtol(shell(script).out.bytes, NULL, 10);
-}
-
 /* That they are refused before they are built shows in the daemon's peak memory. */
 static void layouts_past_a_limit_are_not_built(void **state) {
     (void)state;

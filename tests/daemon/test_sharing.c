@@ -1,5 +1,5 @@
 /* Many clients on one daemon: turns, stalls and departures. The benchmark has the times. */
-#include "client.h"
+#include "attempt.h"
 
 #include <poll.h>
 #include <pthread.h>
@@ -10,12 +10,6 @@
 enum { CLIENTS = 32 };
 
 #define ENDLESS one_tensor("[1e15]", NORMAL)
-
-static long status_field(server daemon, const char *name) {
-    return strtol(
-        shell(text("sed -n 's/^%s://p' /proc/%d/status", name, daemon.running.pid)).out.bytes, NULL,
-        10);
-}
 
 static double cpu_seconds(server daemon) {
     clockid_t clock;

@@ -8,7 +8,8 @@ if(SEEDBED_COMMAND)
 
     # It is loaded before any sanitizer's runtime is ready.
     add_library(fault MODULE daemon/fault.c)
-    target_compile_options(fault PRIVATE -fno-sanitize=all -U_FILE_OFFSET_BITS -U_FORTIFY_SOURCE)
+    target_compile_options(fault PRIVATE -fno-sanitize=all -ftls-model=initial-exec
+        -U_FILE_OFFSET_BITS -U_FORTIFY_SOURCE)
     target_link_options(fault PRIVATE -fno-sanitize=all)
     set_target_properties(fault PROPERTIES C_VISIBILITY_PRESET default)
     add_suite(daemon faults attempts)
@@ -18,7 +19,7 @@ endif()
 
 # ThreadSanitizer instruments the resolvers of cloned functions, which run before its runtime does.
 if(CMAKE_C_FLAGS MATCHES "-fsanitize=thread")
-    foreach(library engine haar)
+    foreach(library engine haar probe)
         target_compile_options(${library} PRIVATE "-Dtarget_clones(...)=unused")
     endforeach()
 endif()
