@@ -2,17 +2,21 @@
 #include "fuzz.h"
 #include "seedbed_probe.h"
 
+#include <cJSON.h>
 #include <ctype.h>
 
-enum { MOST_ELEMENTS = 5000, BATCH_SIZE = 3 };
+enum { MOST_ELEMENTS = 5000, MOST_INPUT_AXES = 4, BATCH_SIZE = 3 };
 
-/* Numbers of one digit keep the activations small. Those with a point or an exponent may be any. */
+/* Few axes, and numbers with one digit before any point, keep the activations small. */
 static bool has_small_sizes(const char *input, size_t length) {
     for (size_t i = 2; i < length; i++)
         if (strchr("[,: ", input[i - 2]) && isdigit(input[i - 1] & 0x7F) &&
             isdigit(input[i] & 0x7F))
             return false;
-    return true;
+    cJSON *layout = cJSON_ParseWithLength(input, length);
+    int rank = cJSON_GetArraySize(cJSON_GetObjectItem(layout, "input"));
+    cJSON_Delete(layout);
+    return rank <= MOST_INPUT_AXES;
 }
 
 static void probe(const char *input, size_t length, const sb_probe_options *options) {
