@@ -2,6 +2,7 @@
 #include "command.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -167,7 +168,7 @@ sb_status sb_arguments_size(uint64_t *out, const sb_arguments *arguments, sb_opt
         return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
                        "%s: expected a size such as 500MB or 4GiB, got \"%s\"",
                        source_of(arguments, option).text, SB_SHOW(text));
-    *out = (uint64_t)(number * UNITS[row].bytes);
+    *out = (uint64_t)llround(number * UNITS[row].bytes);
     return SB_OK;
 }
 

@@ -58,6 +58,14 @@ static void the_printed_body_publishes_the_same_model(void **state) {
     stop_server(daemon);
 }
 
+/* In f64, 4.1 times 10^9 is just below the whole number. */
+static void a_size_with_a_fraction_is_exact(void **state) {
+    (void)state;
+    make_snapshot();
+    assert_contains(seedbed(PUBLISH "--shard-size 4.1GB --json").out.bytes,
+                    "\"shard_size\":4100000000,");
+}
+
 static void mistakes_are_named_and_make_no_store(void **state) {
     (void)state;
     make_snapshot();
@@ -88,6 +96,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST_IN_FOLDER(a_folder_is_published_without_its_weights),
         TEST_IN_FOLDER(the_printed_body_publishes_the_same_model),
+        TEST_IN_FOLDER(a_size_with_a_fraction_is_exact),
         TEST_IN_FOLDER(mistakes_are_named_and_make_no_store),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
