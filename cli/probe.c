@@ -57,10 +57,10 @@ static sb_status prepare(job *j, sb_error *error) {
 /* Starts a message with the file that it is about, if any. */
 static sb_status blame(sb_status status, const job *j, sb_error *error) {
     const char *batch = j->arguments->options[SB_OPTION_BATCH];
-    if (status != SB_OK && batch && strcmp(error->pointer, "/batch") == 0)
-        return sb_input_blame(status, batch, error);
-    return status == SB_INVALID_ARGUMENT ? status
-                                         : sb_input_blame(status, j->arguments->operand, error);
+    if (status != SB_INVALID_ARGUMENT)
+        return sb_input_blame(status, j->arguments->operand, error);
+    return batch && strcmp(error->pointer, "/batch") == 0 ? sb_input_blame(status, batch, error)
+                                                          : status;
 }
 
 static void print_and_free(char *text) {

@@ -119,6 +119,16 @@ def test_bad_input_exits_2(verb, layout, flags, message):
     assert message in result.stderr
 
 
+def test_a_layouts_key_named_batch_is_not_blamed_on_the_batch(tmp_path):
+    path = tmp_path / "samples.npy"
+    path.write_bytes(npy(BATCH))
+
+    result = command("probe", SOUND | {"batch": 32}, f"--batch={path}")
+
+    assert result.returncode == 2
+    assert result.stderr.startswith("seedbed: batch: unknown key")
+
+
 @pytest.mark.parametrize("has_batch", [False, True])
 @pytest.mark.parametrize("verb", ["probe", "calibrate"])
 def test_every_front_end_gives_the_same_answer(daemon, tmp_path, verb, has_batch):
