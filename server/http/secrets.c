@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -20,6 +21,9 @@ enum { LONGEST_TOKEN = 4096, MOST_FILE_BYTES = 1 << 20, SIGNATURE_BYTES = 16 };
 static sb_status read_file(char **out, const char *path, const char *flag, const char *kind,
                            sb_error *error) {
     sb_text text = {0};
+    struct stat file;
+    if (stat(path, &file) == 0 && S_ISDIR(file.st_mode))
+        return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL, "%s names a directory; name a file", flag);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return SB_FAIL_ERRNO(error, SB_INVALID_ARGUMENT, "open the file of", flag);

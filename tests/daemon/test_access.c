@@ -93,7 +93,7 @@ static void unsafe_or_unusable_options_stop_the_start(void **state) {
         result end = shell(text("export SEEDBED_LISTEN=0; %s\nexec \"$SEEDBED\" serve --store s %s",
                                 ROWS[i][0], ROWS[i][1]));
         assert_contains(end.err, ROWS[i][2]);
-        assert_int_not_equal(end.status, 0);
+        assert_int_equal(end.status, 2);
         assert_null(strstr(end.err, "abcdef"));
     }
     assert_string_equal(listing("."), "t ");
