@@ -1,9 +1,7 @@
-/* The web page: its files, which are those of server/web, and the plan as it shows one. */
+/* The web page's files, which are those of server/web. */
 #include "handlers.h"
 
 #include <fnmatch.h>
-#include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 static const struct {
@@ -52,44 +50,5 @@ sb_status sb_get_page(sb_response *response, sb_call *call, sb_error *error) {
     for (size_t i = 0; i < SB_COUNT(POLICIES); i++)
         sb_response_header(response, "Content-Security-Policy", "%s", POLICIES[i]);
     sb_text_add(&response->text, text);
-    return SB_OK;
-}
-
-static void write_origin(sb_text *text, const sb_tensor_info *tensor) {
-    sb_text_add(text, "{\"summary\":");
-    sb_text_json_string(text, tensor->init);
-    sb_text_add(text, ",\"set_by\":");
-    sb_text_json_string(text, tensor->set_by);
-    if (tensor->scaled_by) {
-        sb_text_add(text, ",\"scaled_by\":");
-        sb_text_json_string(text, tensor->scaled_by);
-    }
-    if (tensor->fan_in > 0)
-        sb_text_format(text, ",\"fan_in\":%.15g", tensor->fan_in);
-    if (tensor->fan_out > 0)
-        sb_text_format(text, ",\"fan_out\":%.15g", tensor->fan_out);
-    sb_text_add(text, "}");
-}
-
-sb_status sb_post_resolve(sb_response *response, sb_call *call, sb_error *error) {
-    char *plan;
-    char id[SB_ID_SIZE];
-    SB_TRY(sb_call_lease_body(call, error));
-    SB_TRY(sb_plan_text(&plan, id, call->lease.plan, error));
-    sb_plan_info info = sb_plan_describe(call->lease.plan);
-    sb_text *text = &response->text;
-    sb_response_json(response, 200);
-    sb_text_format(
-        text, "{\"id\":\"%s\",\"elements\":%" PRIu64 ",\"data_bytes\":%" PRIu64 ",\"plan\":", id,
-        info.element_count, info.byte_count);
-    sb_text_add(text, plan);
-    free(plan);
-    sb_text_add(text, ",\"origins\":[");
-    for (size_t i = 0; i < info.tensor_count + info.unsaved_count; i++) {
-        sb_tensor_info tensor = sb_tensor_describe(call->lease.plan, i);
-        sb_text_add(text, i ? ",\n" : "\n");
-        write_origin(text, &tensor);
-    }
-    sb_text_add(text, "\n]}\n");
     return SB_OK;
 }

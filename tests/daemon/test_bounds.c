@@ -173,6 +173,7 @@ static void past_the_last_place_slow_work_is_refused(void **state) {
                                    {"POST /v1/probe", LAYERS},
                                    {"POST /v1/calibrate", LAYERS},
                                    {"POST /v1/weights", MATRIX},
+                                   {"POST /v1/resolve", repeats("9000")},
                                    {"POST /v1/weights", long_text(SAMPLE)}};
     const char *job = header(fetch(daemon, "POST /v1/files" ASYNC, SLOW_LAYOUT), "Location");
     for (size_t i = 0; i < COUNT(slow); i++)
