@@ -138,7 +138,7 @@ static sb_status measure(task *t, const sb_draft *lock, sb_error *error) {
         total += size;
         missing += access(path_of(t, info.name).text, F_OK) == 0 ? 0 : size;
     }
-    t->output->progress = sb_progress_start(total);
+    t->output->bar = sb_bar_start(total);
     sb_draft named = *lock;
     named.path = t->folder;
     return sb_draft_expect(&named, missing, error);

@@ -118,12 +118,12 @@ static sb_status read_base(request *r, const sb_arguments *arguments, sb_error *
                                error));
     r->output.base = r->checkpoint;
     SB_TRY(sb_output_check_base(&r->output, r->path, error));
-    sb_progress progress = sb_progress_start(sb_checkpoint_describe(r->checkpoint).byte_count);
-    sb_scan_options scan = sb_progress_scan(&progress, arguments->threads);
+    sb_bar bar = sb_bar_start(sb_checkpoint_describe(r->checkpoint).byte_count);
+    sb_scan_options scan = sb_bar_scan(&bar, arguments->threads);
     sb_status status =
         sb_base_create(&r->base, r->plan, r->checkpoint, arguments->options[SB_OPTION_REDRAW],
                        &r->options, &scan, error);
-    sb_progress_finish(&progress);
+    sb_bar_finish(&bar);
     return status;
 }
 
@@ -135,7 +135,7 @@ static sb_status write_weights(request *r, sb_error *error) {
     }
     SB_TRY(r->base ? sb_base_open(&r->file, r->base, error)
                    : sb_file_open(&r->file, r->plan, &r->options, error));
-    r->output.progress = sb_progress_start(sb_file_size(r->file));
+    r->output.bar = sb_bar_start(sb_file_size(r->file));
     return sb_output_write(&r->output, r->path, r->file, error);
 }
 
@@ -146,7 +146,7 @@ sb_status sb_generate(const sb_arguments *arguments, sb_error *error) {
         status = read_base(&r, arguments, error);
     if (status == SB_OK)
         status = write_weights(&r, error);
-    sb_progress_finish(&r.output.progress);
+    sb_bar_finish(&r.output.bar);
     if (status == SB_OK && r.base)
         sb_base_report(r.base, r.plan, r.checkpoint);
     sb_file_free(r.file);

@@ -3,7 +3,6 @@
 #define SB_INPUT_H
 
 #include "failure.h"
-#include "progress.h"
 
 /* The caller closes the descriptor. */
 sb_status sb_input_open(int *out, const char *path, sb_error *error);

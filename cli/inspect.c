@@ -1,4 +1,6 @@
+#include "bar.h"
 #include "command.h"
+#include "display.h"
 #include "input.h"
 #include "table.h"
 
@@ -125,10 +127,10 @@ static sb_status print_json(const inspection *in, sb_error *error) {
 }
 
 static sb_status inspect(inspection *in, const sb_arguments *arguments, sb_error *error) {
-    sb_progress progress = sb_progress_start(in->info.byte_count);
-    sb_scan_options options = sb_progress_scan(&progress, arguments->threads);
+    sb_bar bar = sb_bar_start(in->info.byte_count);
+    sb_scan_options options = sb_bar_scan(&bar, arguments->threads);
     sb_status status = sb_inspect(in->tensors, in->checkpoint, &options, error);
-    sb_progress_finish(&progress);
+    sb_bar_finish(&bar);
     SB_TRY(sb_input_blame(status == SB_MISMATCH ? SB_INVALID_FILE : status, arguments->operand,
                           error));
     for (size_t i = 0; i < in->info.tensor_count; i++) {

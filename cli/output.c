@@ -71,7 +71,7 @@ static sb_status take_bytes(void *context, const void *bytes, size_t length, sb_
     job *j = context;
     SB_TRY(j->draft ? sb_draft_write(j->draft, bytes, length, error)
                     : sb_io_write(j->fd, bytes, length, j->path, error));
-    sb_progress_advance(&j->output->progress, length);
+    sb_bar_advance(&j->output->bar, length);
     return SB_OK;
 }
 

@@ -3,15 +3,15 @@
 #ifndef SB_OUTPUT_H
 #define SB_OUTPUT_H
 
+#include "bar.h"
 #include "draft.h"
-#include "progress.h"
 
 /* What the files of one run share. */
 typedef struct sb_output {
     uint64_t seed;
     unsigned threads;
     const sb_checkpoint *base; /* or NULL */
-    sb_progress progress;
+    sb_bar bar;
 } sb_output;
 
 /* `path` is "-" for standard output. */

@@ -1,6 +1,6 @@
 #include "command.h"
+#include "display.h"
 #include "input.h"
-#include "progress.h"
 #include "table.h"
 
 #include <inttypes.h>

@@ -1,12 +1,11 @@
 #include "report_table.h"
 
+#include "display.h"
 #include "table.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 enum { NAME, MEAN, STD, STD_BAR, SHAPE, SIGNAL, GRADIENT, GRADIENT_BAR, NORM, NOTES, COLUMN_COUNT };
@@ -69,15 +68,10 @@ static void describe(sb_text *cells, const void *context, size_t row) {
     add_share(&cells[NOTES], layer->activation.f16_flush, 0.01, "0 in f16");
 }
 
-static bool can_draw(void) {
-    const char *terminal = getenv("TERM");
-    return isatty(STDOUT_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
-}
-
 sb_status sb_report_print(const sb_report_info *report, sb_error *error) {
     const char *headings[COLUMN_COUNT] = {"LAYER",  "MEAN",     "STD", "",          "VALUES",
                                           "SIGNAL", "GRAD STD", "",    "GRAD NORM", "NOTES"};
-    if (!can_draw())
+    if (!sb_can_draw(STDOUT_FILENO))
         headings[STD_BAR] = headings[SHAPE] = headings[GRADIENT_BAR] = NULL;
     SB_TRY(sb_table_print(
         &(sb_table){headings, COLUMN_COUNT, report->layer_count, describe, report}, error));

@@ -1,4 +1,6 @@
+#include "bar.h"
 #include "command.h"
+#include "display.h"
 #include "input.h"
 
 #include <inttypes.h>
@@ -20,11 +22,11 @@ sb_status sb_verify_file(const sb_arguments *arguments, sb_error *error) {
     sb_checkpoint *checkpoint;
     SB_TRY(sb_input_checkpoint(&checkpoint, path, SB_MISMATCH, error));
     sb_checkpoint_info info = sb_checkpoint_describe(checkpoint);
-    sb_progress progress = sb_progress_start(info.byte_count);
-    sb_scan_options options = sb_progress_scan(&progress, arguments->threads);
+    sb_bar bar = sb_bar_start(info.byte_count);
+    sb_scan_options options = sb_bar_scan(&bar, arguments->threads);
     sb_verdict verdict;
     sb_status status = sb_verify(&verdict, checkpoint, &options, error);
-    sb_progress_finish(&progress);
+    sb_bar_finish(&bar);
     sb_checkpoint_free(checkpoint);
     SB_TRY(sb_input_blame(status, path, error));
     report(path, &info, &verdict);
