@@ -18,6 +18,14 @@ sb_status sb_input_open(int *out, const char *path, sb_error *error) {
     return *out >= 0 ? SB_OK : SB_FAIL_ERRNO(error, SB_INVALID_ARGUMENT, "open", path);
 }
 
+sb_status sb_input_read(sb_text *out, const char *path, size_t most, sb_error *error) {
+    int fd;
+    SB_TRY(sb_input_open(&fd, path, error));
+    sb_status status = sb_io_read_text(out, most, fd, path, error);
+    close(fd);
+    return status;
+}
+
 sb_status sb_input_blame(sb_status status, const char *path, sb_error *error) {
     if (status != SB_OK && strcmp(path, "-") != 0) {
         sb_error cause = *error;
@@ -28,14 +36,11 @@ sb_status sb_input_blame(sb_status status, const char *path, sb_error *error) {
 
 sb_status sb_input_plan(sb_plan **out, const char *path, sb_error *error) {
     *out = NULL;
-    int fd;
-    SB_TRY(sb_input_open(&fd, path, error));
     sb_text layout = {0};
-    sb_status status = sb_io_read_text(&layout, SB_MOST_LAYOUT_BYTES, fd, path, error);
+    sb_status status = sb_input_read(&layout, path, SB_MOST_LAYOUT_BYTES, error);
     if (status == SB_OK)
         status = sb_input_blame(sb_plan_parse(out, layout.data, layout.length, error), path, error);
     free(layout.data);
-    close(fd);
     return status;
 }
 

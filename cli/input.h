@@ -7,6 +7,9 @@
 /* The caller closes the descriptor. */
 sb_status sb_input_open(int *out, const char *path, sb_error *error);
 
+/* Appends to `out`, but stops soon after it has more than `most` bytes. */
+sb_status sb_input_read(sb_text *out, const char *path, size_t most, sb_error *error);
+
 sb_status sb_input_plan(sb_plan **out, const char *path, sb_error *error);
 
 /* A file, an index or a folder. One whose parts do not fit together gives the status `misfit`. */

@@ -6,7 +6,6 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 enum { MOST_BATCH_BYTES = 1 << 30 };
 
@@ -17,19 +16,11 @@ typedef struct job {
     sb_probe_options options;
 } job;
 
-static sb_status read_file(sb_text *out, const char *path, size_t most, sb_error *error) {
-    int fd;
-    SB_TRY(sb_input_open(&fd, path, error));
-    sb_status status = sb_io_read_text(out, most, fd, path, error);
-    close(fd);
-    return status;
-}
-
 static sb_status read_batch(job *j, const char *path, sb_error *error) {
     if (strcmp(path, "-") == 0 && strcmp(j->arguments->operand, "-") == 0)
         return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
                        "the layout and the batch cannot both be standard input");
-    SB_TRY(read_file(&j->batch, path, MOST_BATCH_BYTES, error));
+    SB_TRY(sb_input_read(&j->batch, path, MOST_BATCH_BYTES, error));
     if (j->batch.length > MOST_BATCH_BYTES)
         return SB_FAIL(error, SB_TOO_LARGE, NULL,
                        "%s: a batch is 1 GiB at most; save fewer samples", SB_SHOW(path));
@@ -51,7 +42,7 @@ static sb_status prepare(job *j, sb_error *error) {
     }
     if (flags[SB_OPTION_BATCH])
         SB_TRY(read_batch(j, flags[SB_OPTION_BATCH], error));
-    return read_file(&j->layout, j->arguments->operand, SB_MOST_LAYOUT_BYTES, error);
+    return sb_input_read(&j->layout, j->arguments->operand, SB_MOST_LAYOUT_BYTES, error);
 }
 
 /* Starts a message with the file that it is about, if any. */
