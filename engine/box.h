@@ -16,6 +16,7 @@ typedef struct sb_span {
 } sb_span;
 
 SB_INLINE uint64_t sb_least(uint64_t a, uint64_t b) { return a < b ? a : b; }
+SB_INLINE uint64_t sb_divide_up(uint64_t a, uint64_t b) { return (a + b - 1) / b; }
 static inline uint64_t sb_extent(sb_span span) { return span.stop - span.start; }
 
 void sb_box_whole(sb_span *out, const uint64_t *shape, size_t rank);

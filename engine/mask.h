@@ -15,16 +15,16 @@ static inline uint64_t sb_mask_threshold(const sb_init *init, const sb_span *reg
 
 /* A Feistel network over rows. A row is high * low_count + low, and the two counts cover the rows
    with little to spare. */
-typedef struct sb_network {
+typedef struct sb_feistel {
     uint32_t row_count, high_count, low_count;
     int rounds;
-} sb_network;
+} sb_feistel;
 
-static inline sb_network sb_network_for(uint32_t row_count) {
+static inline sb_feistel sb_feistel_for(uint32_t row_count) {
     /* Few rows make the halves small, and they then need more rounds to mix. */
     enum { FEW_ROWS = 256, ROUNDS = 8, ROUNDS_FOR_FEW = 32 };
     uint32_t high_count = (uint32_t)ceil(sqrt(row_count));
-    return (sb_network){row_count, high_count, (row_count + high_count - 1) / high_count,
+    return (sb_feistel){row_count, high_count, (row_count + high_count - 1) / high_count,
                         row_count < FEW_ROWS ? ROUNDS_FOR_FEW : ROUNDS};
 }
 

@@ -55,7 +55,7 @@ typedef struct sb_gpu_stroke {
     uint32_t first_axis, axis_count; /* among the launch's axes, the fastest first */
     uint32_t threshold;
     uint32_t first_row; /* within the region, for an exact mask; its one axis is the rows */
-    sb_network network;
+    sb_feistel network;
 } sb_gpu_stroke;
 
 /* The groups (CUDA's blocks) that share a stroke. Their numbers wrap around the grid. */

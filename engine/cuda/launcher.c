@@ -32,12 +32,10 @@ bool sb_launcher_flush(sb_launcher *launcher) {
     return is_queued;
 }
 
-static uint64_t divide_up(uint64_t a, uint64_t b) { return (a + b - 1) / b; }
-
 /* A whole number of steps, in each of which every thread of a group has work. */
 static uint64_t share_of(const sb_gpu_stroke *stroke, const sb_gpu *gpu) {
     uint64_t step = gpu->thread_count / (stroke->items == SB_GPU_PAGES ? SB_GPU_PAGE_THREADS : 1);
-    uint64_t steps = divide_up(stroke->item_count, step * gpu->group_count);
+    uint64_t steps = sb_divide_up(stroke->item_count, step * gpu->group_count);
     return step * (steps < LEAST_STEPS ? LEAST_STEPS : steps);
 }
 
@@ -56,7 +54,7 @@ bool sb_launcher_add(sb_launcher *launcher, const sb_gpu_stroke *stroke, const s
     for (uint32_t i = 0; i < stroke->axis_count; i++)
         launch->axes[launcher->axis_count++] = axes[i];
     sb_gpu_crew crew = {(uint16_t)(launcher->place_count % gpu->group_count),
-                        (uint16_t)divide_up(stroke->item_count, added->share)};
+                        (uint16_t)sb_divide_up(stroke->item_count, added->share)};
     launch->crews[launch->stroke_count++] = crew;
     launcher->place_count += crew.group_count;
     return true;

@@ -20,7 +20,7 @@ static sb_gpu_stroke ink_of(const sb_fill_job *job, const sb_gpu_layer *layer) {
     stroke.threshold = (uint32_t)threshold;
     if (init->mask == SB_MASK_EXACT) {
         stroke.first_row = (uint32_t)(layer->box[0].start - layer->region[0].start);
-        stroke.network = sb_network_for((uint32_t)sb_extent(layer->region[0]));
+        stroke.network = sb_feistel_for((uint32_t)sb_extent(layer->region[0]));
     }
     if (init->primitive == SB_CONSTANT) {
         sb_dtype_store(&stroke.constant, job->dtype, &init->constant, 1);
@@ -59,8 +59,7 @@ static bool add_quads(sb_launcher *launcher, sb_gpu_stroke stroke, const sb_gpu_
         if (axes[i].index_stride % SB_BLOCK_WORDS != 0)
             most_skipped = SB_BLOCK_WORDS - 1;
     }
-    stroke.row_quads =
-        divisor_of((most_skipped + stroke.row_length + SB_BLOCK_WORDS - 1) / SB_BLOCK_WORDS);
+    stroke.row_quads = divisor_of(sb_divide_up(most_skipped + stroke.row_length, SB_BLOCK_WORDS));
     stroke.item_count = row_count * stroke.row_quads.value;
     return sb_launcher_add(launcher, &stroke, axes);
 }

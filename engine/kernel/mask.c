@@ -10,7 +10,7 @@ _Static_assert((int)STEP <= (int)SB_SPARE_WORDS, "the last step uses whole vecto
 
 static void shuffle(uint32_t *rows, const uint32_t *key_words, const uint32_t *step_words,
                     uint32_t row_count, size_t count) {
-    sb_network net = sb_network_for(row_count);
+    sb_feistel net = sb_feistel_for(row_count);
     for (size_t done = 0; done < count; done += STEP) {
         uints keys[CHAINS];
         uints steps[CHAINS];

@@ -17,7 +17,7 @@ SB_INLINE uints stir(uints half, uints other, uints key, uint32_t count) {
 }
 
 SB_INLINE void permute(uints *high, uints *low, const uints *keys, const uints *steps,
-                       size_t chain_count, sb_network net) {
+                       size_t chain_count, sb_feistel net) {
     uints key[CHAINS];
     SB_UNROLL for (size_t i = 0; i < chain_count; i++) key[i] = keys[i];
     for (int round = 0; round < net.rounds; round += 2) {
@@ -31,7 +31,7 @@ SB_INLINE void permute(uints *high, uints *low, const uints *keys, const uints *
 }
 
 /* A lane that lands past the last row goes round again, which keeps the map one to one. */
-SB_INLINE uints settle(uints high, uints low, uints key, uints step, sb_network net) {
+SB_INLINE uints settle(uints high, uints low, uints key, uints step, sb_feistel net) {
     uints rank = high * net.low_count + low;
     for (uints beyond;
          any_below(to_floats((ints)(beyond = ones_if(rank >= net.row_count))), splat(0));) {

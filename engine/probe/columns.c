@@ -32,7 +32,7 @@ SB_WIDE static void sum_tiles(void *context, sb_share share) {
 
 // NOLINTNEXTLINE(readability-non-const-parameter): the shares write to it
 static void sum_slabs(sb_team *team, float *out, sb_rows rows, size_t slabs) {
-    summing s = {rows, sb_pieces(rows.width, STRIP), slabs, out};
+    summing s = {rows, sb_divide_up(rows.width, STRIP), slabs, out};
     sb_team_share(team, s.strips * slabs, rows.count / slabs * sb_least(STRIP, rows.width),
                   sum_tiles, &s);
 }
@@ -77,7 +77,7 @@ SB_WIDE static void search_strips(void *context, sb_share share) {
 
 size_t sb_count_zero_columns(sb_team *team, sb_rows rows) {
     search s = {rows, 0};
-    sb_team_share(team, sb_pieces(rows.width, STRIP), rows.count * STRIP, search_strips, &s);
+    sb_team_share(team, sb_divide_up(rows.width, STRIP), rows.count * STRIP, search_strips, &s);
     return s.zero_columns;
 }
 

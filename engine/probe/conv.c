@@ -36,9 +36,9 @@ static product product_of(const sb_conv *conv) {
                  .tile_rows = TILE_ROWS};
     p.depth = p.taps * p.wide_units;
     if (!p.is_direct)
-        p.tile_rows = sb_least(TILE_ROWS, sb_pieces(MOST_PATCH_VALUES, p.depth * conv->groups));
-    p.row_shares = sb_pieces(p.rows, p.tile_rows);
-    p.column_shares = sb_pieces(p.narrow_units, TILE_COLUMNS);
+        p.tile_rows = sb_least(TILE_ROWS, sb_divide_up(MOST_PATCH_VALUES, p.depth * conv->groups));
+    p.row_shares = sb_divide_up(p.rows, p.tile_rows);
+    p.column_shares = sb_divide_up(p.narrow_units, TILE_COLUMNS);
     return p;
 }
 
@@ -186,7 +186,7 @@ static void wide_samples(void *context, uint64_t task) {
     sb_rows_start(c->out + samples.begin * wide_places * c->wide_width,
                   (samples.end - samples.begin) * wide_places, c->wide_width, c->wide_width,
                   c->bias);
-    size_t tiles = sb_pieces(height, p->tile_rows);
+    size_t tiles = sb_divide_up(height, p->tile_rows);
     for (size_t tile = 0; tile < tiles && sb_team_goes_on(c->team); tile++) {
         sb_share rows = sb_share_of(height, tile, tiles);
         spread(room.values, p, first + rows.begin, rows.end - rows.begin,
@@ -201,7 +201,7 @@ void sb_conv_to_wide(sb_conv *conv) {
     if (is_depthwise(conv)) {
         sb_depthwise_to_wide(conv);
     } else if (p.is_direct && !conv->bias) {
-        p.column_shares = sb_pieces(p.depth, TILE_COLUMNS);
+        p.column_shares = sb_divide_up(p.depth, TILE_COLUMNS);
         sb_team_each(conv->team, p.row_shares * p.column_shares, wide_tile, &p);
     } else {
         p.is_direct = false;
@@ -220,7 +220,7 @@ static void weight_tile(void *context, uint64_t task) {
     patches room;
     if (!make_room(&room, p))
         return;
-    size_t tiles = sb_pieces(slab.end - slab.begin, p->tile_rows);
+    size_t tiles = sb_divide_up(slab.end - slab.begin, p->tile_rows);
     for (size_t tile = 0; tile < tiles && sb_team_goes_on(c->team); tile++) {
         sb_share rows = sb_share_of(slab.end - slab.begin, tile, tiles);
         size_t first = slab.begin + rows.begin;
@@ -244,8 +244,8 @@ void sb_conv_to_weight(sb_conv *conv) {
     }
     product p = product_of(conv);
     size_t size = conv->narrow_width * p.depth;
-    p.row_shares = sb_least(sb_least(sb_pieces(p.row_shares, 2), SB_MOST_SHARES),
-                            sb_pieces(MOST_PARTIAL_VALUES, size));
+    p.row_shares = sb_least(sb_least(sb_divide_up(p.row_shares, 2), SB_MOST_SHARES),
+                            sb_divide_up(MOST_PARTIAL_VALUES, size));
     if (p.row_shares > 1)
         p.conv.out = sb_team_allocate(conv->team, p.row_shares * size, sizeof *conv->out);
     sb_team_each(conv->team, p.row_shares * p.column_shares, weight_tile, &p);

@@ -112,7 +112,7 @@ static void survey_strips(void *context, sb_share share) {
 sb_summary sb_summarise_apart(sb_team *team, sb_rows rows, size_t stride) {
     survey s = {
         .rows = rows, .stride = stride, .strip = rows.width > 4 * STRIP ? STRIP : NARROW_STRIP};
-    size_t strips = sb_pieces(rows.width, s.strip);
+    size_t strips = sb_divide_up(rows.width, s.strip);
     sb_team_share(team, strips, rows.count * s.strip, survey_strips, &s);
     part all = s.parts[0];
     for (size_t i = 1; i < sb_share_count(strips, rows.count * s.strip); i++) {

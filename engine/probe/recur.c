@@ -16,7 +16,7 @@ static void forward_bunch(void *context, uint64_t task) {
     const sb_pass *p = context;
     const sb_op *op = p->op;
     const float *bias = op->parameters[SB_BIAS];
-    sb_share share = sb_share_of(p->samples, task, sb_pieces(p->samples, BUNCH));
+    sb_share share = sb_share_of(p->samples, task, sb_divide_up(p->samples, BUNCH));
     size_t size = sb_op_size(op);
     size_t count = share.end - share.begin;
     const float *x = p->x[0] + share.begin * size;
@@ -36,13 +36,13 @@ static void forward_bunch(void *context, uint64_t task) {
 }
 
 void sb_recur_forward(sb_pass *pass) {
-    sb_team_each(pass->team, sb_pieces(pass->samples, BUNCH), forward_bunch, pass);
+    sb_team_each(pass->team, sb_divide_up(pass->samples, BUNCH), forward_bunch, pass);
 }
 
 static void backward_bunch(void *context, uint64_t task) {
     const sb_pass *p = context;
     const sb_op *op = p->op;
-    sb_share share = sb_share_of(p->samples, task, sb_pieces(p->samples, BUNCH));
+    sb_share share = sb_share_of(p->samples, task, sb_divide_up(p->samples, BUNCH));
     size_t size = sb_op_size(op);
     size_t count = share.end - share.begin;
     const float *y = p->y + share.begin * size;
@@ -61,7 +61,7 @@ static void backward_bunch(void *context, uint64_t task) {
 /* To its matrix, the recurrence is a convolution that looks one step back: the op's window. */
 void sb_recur_backward(sb_pass *pass) {
     const sb_op *op = pass->op;
-    sb_team_each(pass->team, sb_pieces(pass->samples, BUNCH), backward_bunch, pass);
+    sb_team_each(pass->team, sb_divide_up(pass->samples, BUNCH), backward_bunch, pass);
     sb_conv_to_weight(&(sb_conv){.team = pass->team,
                                  .window = &op->window,
                                  .samples = pass->samples,

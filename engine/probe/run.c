@@ -34,7 +34,7 @@ typedef struct runner {
 } runner;
 
 static sb_span take(runner *r, size_t count) {
-    return count ? sb_space_take(&r->space, sb_pieces(count, LINE) * LINE) : (sb_span){0};
+    return count ? sb_space_take(&r->space, sb_divide_up(count, LINE) * LINE) : (sb_span){0};
 }
 
 static size_t count_of(const runner *r, size_t op) {
@@ -56,7 +56,7 @@ static bool is_live(const runner *r) { return r->team && sb_team_goes_on(r->team
 static sb_pass begin_pass(runner *r, size_t index, double repeats) {
     const sb_graph *graph = r->graph;
     const sb_op *op = &graph->ops[index];
-    r->room = take(r, sb_pieces(sb_op_room(op, graph->samples), sizeof(float)));
+    r->room = take(r, sb_divide_up(sb_op_room(op, graph->samples), sizeof(float)));
     sb_pass pass = {.room = at(r, r->room),
                     .team = r->team,
                     .graph = graph,
@@ -242,7 +242,7 @@ void sb_graph_run(sb_team *team, const sb_graph *graph, const sb_watcher *watche
     sb_cost cost;
     runner r = {.graph = graph, .team = team, .watcher = watcher};
     if (sb_graph_cost(&cost, graph)) {
-        size_t size = sb_pieces((size_t)cost.bytes, HUGE_PAGE) * HUGE_PAGE;
+        size_t size = sb_divide_up((size_t)cost.bytes, HUGE_PAGE) * HUGE_PAGE;
         r.memory = aligned_alloc(HUGE_PAGE, size);
         if (r.memory)
             (void)madvise(r.memory, size, MADV_HUGEPAGE);

@@ -56,7 +56,7 @@ void sb_team_each(sb_team *team, size_t task_count, sb_task_fn *run, void *conte
 }
 
 size_t sb_share_count(size_t items, size_t size) {
-    return sb_least(sb_least(items, SB_MOST_SHARES), sb_pieces(items * size, LEAST_SHARE));
+    return sb_least(sb_least(items, SB_MOST_SHARES), sb_divide_up(items * size, LEAST_SHARE));
 }
 
 typedef struct shares {

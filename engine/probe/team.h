@@ -3,6 +3,7 @@
 #ifndef SB_TEAM_H
 #define SB_TEAM_H
 
+#include "box.h"
 #include "parallel.h"
 
 #include <pthread.h>
@@ -45,8 +46,6 @@ typedef void sb_share_fn(void *context, sb_share share);
 /* How many shares are worth making of items that have `size` elements each. */
 size_t sb_share_count(size_t items, size_t size);
 void sb_team_share(sb_team *team, size_t items, size_t size, sb_share_fn *run, void *context);
-
-static inline size_t sb_pieces(size_t total, size_t piece) { return (total + piece - 1) / piece; }
 
 /* One of `count` shares that are as even as they can be. */
 static inline sb_share sb_share_of(size_t items, size_t index, size_t count) {
