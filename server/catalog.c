@@ -26,8 +26,9 @@ typedef struct sb_catalog_entry {
     TAILQ_ENTRY(sb_catalog_entry) link;
     sb_catalog *catalog;
     char id[SB_ID_SIZE]; /* the stored item's, or a hash of the body */
-    size_t lease_count;  /* these two are under the catalog's lock */
+    size_t lease_count;  /* these three are under the catalog's lock */
     uint64_t bytes;
+    bool is_overgrown;    /* its own headers leave no room for another, so it is not kept */
     pthread_mutex_t lock; /* for what follows, and held while it is made */
     sb_model model;       /* for a bare plan, only that is set */
     shared_file files[MOST_SHARED_FILES];
@@ -99,6 +100,7 @@ static sb_status charge(entry *leased, uint64_t bytes, uint64_t request_bytes, s
                        request_bytes, catalog->most_bytes);
     pthread_mutex_lock(&catalog->lock);
     bool fits = catalog->leased_bytes + bytes <= catalog->most_bytes;
+    leased->is_overgrown |= leased->bytes + bytes > catalog->most_bytes;
     if (fits) {
         leased->bytes += bytes;
         catalog->bytes += bytes;
@@ -305,7 +307,7 @@ static void give_back(entry *leased, uint64_t own_bytes) {
     catalog->leased_bytes -= own_bytes;
     if (--leased->lease_count == 0) {
         catalog->leased_bytes -= leased->bytes;
-        if (leased->model.plan)
+        if (leased->model.plan && !leased->is_overgrown)
             trim(catalog, MOST_IDLE_PLANS);
         else
             drop(catalog, leased);

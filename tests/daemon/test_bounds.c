@@ -274,6 +274,17 @@ static void plans_in_use_must_fit_their_memory(void **state) {
                      200);
     close(held);
     WAIT_UNTIL(fetch(daemon, "POST /v1/weights?tensor=h.0.a.bias", repeats("9000")).status == 200);
+
+    /* It fits with any one of these headers, but not with all. */
+    const char *plan = post_plan(daemon, repeats("7000"));
+    const char *const dtypes[] = {"f64", "f32", "f16", "bf16"};
+    size_t refusals = 0;
+    for (size_t i = 0; i < COUNT(dtypes); i++) {
+        const char *request = text("HEAD %s/weights?dtype=%s", plan, dtypes[i]);
+        refusals += fetch(daemon, request, NULL).status == 429;
+        WAIT_UNTIL(fetch(daemon, request, NULL).status == 200);
+    }
+    assert_true(refusals > 0);
     stop_server(daemon);
 }
 
