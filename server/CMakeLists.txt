@@ -15,4 +15,4 @@ target_include_directories(server PUBLIC include
     PRIVATE . http hub routes store ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(server PUBLIC seedbed_static support
     PRIVATE PkgConfig::microhttpd Threads::Threads)
-include(web/web.cmake OPTIONAL)
+include(web/web.cmake)

@@ -43,6 +43,7 @@ add_suite(engine scalars engine)
 pkg_check_modules(lapack REQUIRED IMPORTED_TARGET lapacke openblas)
 add_suite(engine haar haar PkgConfig::lapack OpenMP::OpenMP_C m
     -Wl,--wrap=sb_add_product,--wrap=sb_add_integer_product)
+add_suite(engine spectrum engine PkgConfig::lapack)
 
 add_kernel_suite(api frozen PkgConfig::nettle)
 target_compile_definitions(test_frozen PRIVATE FROZEN="${CMAKE_CURRENT_SOURCE_DIR}/data/frozen.json")
@@ -51,7 +52,10 @@ add_suite(api resolve)
 add_suite(api file m)
 add_suite(api structured)
 add_suite(api cache Threads::Threads -Wl,--wrap=sb_haar_make_panel)
-add_suite(api memory -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc)
+add_suite(api report)
+set(failing_allocations -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc)
+add_suite(api memory ${failing_allocations})
+add_suite(api probe engine ${failing_allocations} -Wl,--wrap=sb_graph_run)
 
 # Orthogonal matrices must have the same bits on each of OpenBLAS's kernels.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
@@ -77,12 +81,16 @@ if(SEEDBED_COMMAND)
     add_dependencies(processes command)
 
     add_suite(command command processes)
-    add_suite(daemon routes processes)
-    add_suite(daemon sharing processes)
-    add_suite(daemon store processes)
+    add_suite(engine quota processes -Wl,--wrap=fopen64,--wrap=omp_get_max_threads)
+    include(daemon/suites.cmake)
 endif()
 
-file(GLOB more CONFIGURE_DEPENDS more/*.cmake)
-foreach(suites ${more})
-    include(${suites})
-endforeach()
+include(cuda/suites.cmake)
+add_subdirectory(fuzz EXCLUDE_FROM_ALL)
+
+# ThreadSanitizer instruments the resolvers of cloned functions, which run before its runtime does.
+if(CMAKE_C_FLAGS MATCHES "-fsanitize=thread")
+    foreach(library engine haar probe)
+        target_compile_options(${library} PRIVATE "-Dtarget_clones(...)=unused")
+    endforeach()
+endif()

@@ -1,1 +1,0 @@
-add_subdirectory(fuzz EXCLUDE_FROM_ALL)

@@ -1,5 +1,0 @@
-if(SEEDBED_COMMAND)
-    add_suite(daemon access processes)
-    add_suite(daemon crowd processes)
-    add_suite(daemon operating processes)
-endif()
