@@ -95,6 +95,8 @@ def initialised(url, hidden, parallelise, mesh, is_emptied=False):
     parallelise(model, mesh)
     if is_emptied:
         model.to_empty(device="cpu")
+    marked = model.blocks[0].up.weight
+    marked.no_decay = True
     # One rank at a time, so that a collective would find no partner.
     for turn in range(dist.get_world_size()):
         if turn == dist.get_rank():
@@ -105,6 +107,8 @@ def initialised(url, hidden, parallelise, mesh, is_emptied=False):
     whole.load_state_dict(served(url))
     assert_same(model.state_dict(), parallelise(whole, mesh).state_dict())
     assert model.head.weight is model.embed.weight
+    assert model.blocks[0].up.weight is marked
+    assert marked.no_decay
     assert torch.equal(model.waves, whole.waves)
     return model
 

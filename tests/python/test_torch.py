@@ -266,6 +266,9 @@ def test_an_unplanned_buffer_is_kept_only_if_the_model_was_really_built():
     emptied = on_meta(Rotary).to_empty(device="cpu")
     with pytest.raises(seedbed.Error, match="'frequencies', 'places': an unsaved buffer"):
         init_(emptied, layout)
+    emptied.load_state_dict({"weight": torch.ones(4, 4)}, strict=False)
+    with pytest.raises(seedbed.Error, match="an unsaved buffer"):
+        init_(emptied, layout, skip="weight")
     assert init_(emptied, layout, skip=["frequencies", "places"]).filled == ["weight", "bias"]
 
 
@@ -277,7 +280,7 @@ def test_verify_names_a_tensor_that_differs_in_one_bit():
     with pytest.raises(seedbed.Error, match=r"seed 1: 'norm.bias'$") as failure:
         verify(model, LAYOUT, seed=1)
     assert failure.value.code == "mismatch"
-    with pytest.raises(seedbed.Error, match="'embed.weight', 'conv.weight'"):
+    with pytest.raises(seedbed.Error, match=r"'embed.weight', 'conv.weight'"):
         verify(model, LAYOUT, seed=2)
     with pytest.raises(seedbed.Error, match="meta device"):
         verify(on_meta(Model), LAYOUT)
@@ -287,3 +290,78 @@ def test_the_global_generator_is_left_alone():
     model, state = Model(), torch.get_rng_state()
     init_(model, LAYOUT)
     assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_an_optimizer_and_hooks_made_on_the_meta_device_still_reach_the_weights():
+    model, calls = on_meta(Model), []
+    optimizer = torch.optim.SGD(model.parameters(), lr=1)
+    model.head.bias.register_hook(lambda _: calls.append("gradient"))
+    model.head.bias.register_post_accumulate_grad_hook(lambda _: calls.append("accumulated"))
+    model.top = model.conv.weight[0]  # with a view about, PyTorch's own swap refuses
+    init_(model, LAYOUT)
+    before = model.head.bias.clone()
+    model.head(torch.ones(6)).sum().backward()
+    optimizer.step()
+    assert torch.equal(model.head.bias, before - 1)
+    assert calls == ["gradient", "accumulated"]
+
+
+def test_inference_mode_neither_stops_a_fill_nor_spoils_a_model():
+    model = on_meta(Model)
+    with torch.inference_mode():
+        init_(model, LAYOUT)
+        frozen, rotary = Model().to(memory_format=torch.channels_last), Rotary()
+    assert not any(each.is_inference() for each in model.state_dict().values())
+    init_(frozen, LAYOUT)
+    assert_holds(frozen)
+    with pytest.raises(seedbed.Error, match="an unsaved buffer"):
+        init_(rotary, layout_of(tensor("weight", [4, 4], "ones"), tensor("bias", [4], "ones")))
+
+
+@pytest.mark.parametrize("by", ["only", "skip"])
+@pytest.mark.parametrize("kind", ["built", "emptied", "assigned", "wrapped"])
+def test_a_checkpoint_that_holds_a_tie_once_keeps_it(kind, by):
+    model = Model() if kind in ("built", "wrapped") else on_meta(Model)
+    if kind == "emptied":
+        model.to_empty(device="cpu")
+    outer = nn.DataParallel(torch.compile(model)) if kind == "wrapped" else model
+    checkpoint = {
+        name: torch.ones(each.shape, dtype=each.dtype)
+        for name, each in outer.state_dict().items()
+        if "head." not in name
+    }
+    missing = outer.load_state_dict(checkpoint, False, assign=kind == "assigned").missing_keys
+    selection = {"only": missing} if by == "only" else {"skip": checkpoint}
+    assert init_(outer, LAYOUT, **selection).filled == ["head.bias"]
+    assert verify(outer, LAYOUT, **selection).filled == ["head.bias"]
+    assert model.head.weight is model.embed.weight
+    assert (model.embed.weight == 1).all()
+
+
+@pytest.mark.parametrize("only", ["head", "head.weight", ["head"], ["embed.weight"]])
+@pytest.mark.parametrize(
+    "make", [lambda: on_meta(Model).to_empty(device="cpu"), lambda: Model().state_dict()]
+)
+def test_no_other_selection_parts_a_tie_that_only_the_plan_shows(make, only):
+    with pytest.raises(seedbed.Error, match="select both or neither"):
+        init_(make(), LAYOUT, only=only)
+
+
+@pytest.mark.parametrize("view", [lambda w: w, lambda w: w.T, lambda w: w[2:]])
+@pytest.mark.parametrize("only", [None, "b"])
+def test_tensors_that_share_memory_and_not_values_are_refused(view, only):
+    weight = torch.zeros(4, 4)
+    model = nn.ParameterDict({"a": weight, "b": view(weight)})
+    layout = layout_of(*(tensor(key, list(each.shape), normal()) for key, each in model.items()))
+    with pytest.raises(seedbed.Error, match="'b': it shares memory with 'a'"):
+        init_(model, layout, only=only)
+    assert not weight.any()
+
+
+def test_views_that_lie_side_by_side_are_filled():
+    fused = torch.zeros(4, 6)
+    state = {"a": fused[:2, :3], "b": fused[:2, 3:], "c": fused[2], "d": fused[3:, 0]}
+    layout = layout_of(*(tensor(key, list(each.shape), normal()) for key, each in state.items()))
+    init_(state | {"_extra_state": {}}, layout)
+    assert_holds(state, layout)
+    verify(state, layout)

@@ -48,7 +48,7 @@ def _pieces(number: int, box: Box, out: torch.Tensor) -> Iterator[Target]:
         return
     axis = next(axis for axis, extent in enumerate(out.shape) if extent > 1)
     start = box[axis][0]
-    for piece in out.split(max(1, STAGE_BYTES * out.shape[axis] // size), axis):
+    for piece in torch.split(out, max(1, STAGE_BYTES * out.shape[axis] // size), axis):
         span = (start, start := start + piece.shape[axis])
         yield from _pieces(number, (*box[:axis], span, *box[axis + 1 :]), piece)
 
@@ -92,6 +92,7 @@ def staged(
         yield from zip(batch, (place for _, _, place in places), strict=True)
 
 
+@torch.inference_mode()  # outside which a tensor made in that mode cannot be written
 def copy(out: torch.Tensor, values: torch.Tensor) -> None:
     """`out.copy_`, which refuses an expanded tensor, such as BERT's positions."""
     once = tuple(slice(0, 1) if stride == 0 else slice(None) for stride in out.stride())
@@ -100,18 +101,18 @@ def copy(out: torch.Tensor, values: torch.Tensor) -> None:
 
 def fill(plan: Plan, targets: Sequence[Target], seed: int) -> None:
     """Call it without gradients."""
-    on_cpu: list[Target] = []
+    on_cpu: list[ShardFields] = []
     on_gpu: defaultdict[torch.device, list[Target]] = defaultdict(list)
     rest: list[Target] = []
     for target in targets:
-        out = target[2]
+        number, box, out = target
         if type(out) not in PLAIN or not out.is_contiguous():
             rest.append(target)
         elif out.is_cpu:
-            on_cpu.append(target)
+            on_cpu.append((number, box, DTYPES[out.dtype], out.data_ptr(), out.nbytes))
         else:
             (on_gpu[out.device] if out.is_cuda else rest).append(target)
-    plan._fill(_fields(on_cpu), seed, torch.get_num_threads())
+    plan._fill(on_cpu, seed, torch.get_num_threads())
     for device, group in on_gpu.items():
         from . import _cuda
 

@@ -4,11 +4,12 @@ import sys
 from typing import NamedTuple
 
 import torch
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from .._library import Error, listed
 from .._plan import Plan, as_plan
 from .._source import Source
-from ._fill import PLAIN, copy, fill, staged
+from ._fill import copy, fill, staged
 from ._match import Match, match
 from ._shards import is_distributed
 from ._slots import Complaints, Model, Names, Patterns, Slot, slots_of
@@ -47,30 +48,38 @@ def _home(model: Model) -> Device:
     return next((device for device in devices if device.type != "meta"), "cpu")
 
 
+def _moved(old: torch.Tensor, device: Device) -> torch.Tensor:
+    """An empty tensor, and if it can be the same object, which an optimizer may already hold."""
+    new = torch.empty_like(old, device=device)
+    if is_traceable_wrapper_subclass(old):
+        return new  # _apply swaps these parameters itself
+    # Not torch.utils.swap_tensors, which refuses a tensor that has a view or a weak reference.
+    torch._C._swap_tensor_impl(old, new.requires_grad_(old.requires_grad))
+    for hooks in ("_backward_hooks", "_post_accumulate_grad_hooks"):
+        setattr(old, hooks, getattr(old, hooks))  # which tells autograd of them again
+    return old
+
+
+@torch.inference_mode(False)  # or the tensors could never be trained
+@torch.no_grad()
 def allocate(model: Model, slots: list[Slot], device: Device) -> None:
     """`to_empty` for some of a model's tensors, which keeps their ties and attributes."""
     if not isinstance(model, torch.nn.Module):
         raise Error(f"{listed([slot.name for slot in slots])}: a dict cannot hold meta tensors")
+    everything = slots_of(model)
+    attributes = [dict(vars(slot.tensor)) for slot in everything]
     wanted = {id(slot.tensor) for slot in slots}
     # Through _apply, which FSDP and the recurrent layers override to follow their tensors.
     model._apply(  # type: ignore[no-untyped-call]
-        lambda old: torch.empty_like(old, device=device) if id(old) in wanted else old
+        lambda old: _moved(old, device) if id(old) in wanted else old
     )
     replacements: dict[int, torch.Tensor] = {}
-    for slot in slots:
+    for slot, own in zip(everything, attributes, strict=True):
         assert slot.holder is not None
         new = slot.holder[slot.key] = replacements.setdefault(
             id(slot.tensor), slot.holder[slot.key]
         )
-        vars(new).update(vars(slot.tensor))
-
-
-def _restore_tie(first: Slot, other: Slot) -> None:
-    """`to_empty` unties. Copies that are sharded or placed apart stay apart, with equal values."""
-    a, b = first.tensor, other.tensor
-    alike = (type(a), a.dtype, a.device) == (type(b), b.dtype, b.device)
-    if other.holder is not None and alike and type(a) in PLAIN and a.data_ptr() != b.data_ptr():
-        other.holder[other.key] = a
+        vars(new).update(own)
 
 
 @torch.no_grad()
@@ -111,7 +120,8 @@ def init_(
     for slot, table in found.tables:
         copy(slot.tensor, table)
     for first, other in found.broken_ties:
-        _restore_tie(first, other)
+        assert other.holder is not None
+        other.holder[other.key] = first.tensor
     return _selection(found)
 
 
@@ -120,7 +130,8 @@ def _reusable(patterns: Patterns | None) -> Patterns | None:
 
 
 def _same_bits(actual: torch.Tensor, expected: torch.Tensor) -> bool:
-    a, b = (each.to("cpu", actual.dtype).contiguous().view(-1) for each in (actual, expected))
+    # The new last axis has a stride of 1, as a view of bytes needs, whatever the others have.
+    a, b = (each.to("cpu", actual.dtype).contiguous().unsqueeze(-1) for each in (actual, expected))
     return torch.equal(a.view(torch.uint8), b.view(torch.uint8))
 
 
@@ -141,7 +152,7 @@ def verify(
     """
     plan = as_plan(plan)
     _reshard(model)
-    found = match(model, plan, names, only, skip)
+    found = match(model, plan, names, _reusable(only), _reusable(skip) or ())
     complaints = Complaints()
     for slot in found.slots:
         if slot.tensor.is_meta:

@@ -10,6 +10,7 @@ from .._plan import Plan, Tensor
 from ._fill import DTYPES, PLAIN, Target
 from ._shards import is_distributed, local_box
 from ._slots import Complaints, Model, Names, Patterns, Slot, matching, renamed, slots_of
+from ._ties import can_tie, is_same, kept_ties, overlaps
 
 
 class TracedPlan(Plan):
@@ -43,21 +44,15 @@ def _left_out(slots: list[Slot], only: Patterns | None, skip: Patterns) -> set[s
         return set()
     own = [slot.name for slot in slots]
     left_out = matching(skip, own, "skip")
-    if only is not None:
-        left_out |= set(own) - matching(only, own, "only")
-    kept = {id(slot.tensor): slot.name for slot in slots if slot.name in left_out}
-    for slot in slots:
-        if slot.name not in left_out and id(slot.tensor) in kept:
-            raise Error(
-                f"{slot.name!r} is tied to {kept[id(slot.tensor)]!r}, which is to be kept; "
-                "select both or neither"
-            )
-    return left_out
+    return left_out if only is None else left_out | set(own) - matching(only, own, "only")
 
 
-def _was_never_written(slots: list[Slot]) -> bool:
-    """Whether the model is as `to_empty` leaves it, so that its buffers hold garbage."""
-    return not any(s.tensor._version for s in slots if isinstance(s.tensor, torch.nn.Parameter))
+def _was_never_written(slots: list[Slot], left_out: set[str]) -> bool:
+    """Whether the model may be as `to_empty` leaves it, so that its buffers hold garbage."""
+    parameters = [slot for slot in slots if isinstance(slot.tensor, torch.nn.Parameter)]
+    # Those left out may have been loaded since, which says nothing of the buffers.
+    witnesses = [slot for slot in parameters if slot.name not in left_out] or parameters
+    return all(slot.tensor.is_inference() or not slot.tensor._version for slot in witnesses)
 
 
 def _check_shape(tensor: torch.Tensor, shape: tuple[int, ...]) -> None:
@@ -70,7 +65,7 @@ def _target(tensor: torch.Tensor, planned: Tensor) -> Target | None:
     if not is_plain and torch.nn.parameter.is_lazy(tensor):
         raise Error("it is lazy, and has no shape yet; run a batch through the model first")
     _check_shape(tensor, planned.shape)
-    if tensor.dtype not in DTYPES or tensor.layout != torch.strided:
+    if tensor.dtype not in DTYPES or tensor.layout is not torch.strided:
         raise Error(f"seedbed makes no {tensor.dtype} with the layout {tensor.layout}")
     if is_plain or not is_distributed(tensor):
         return planned.number, None, tensor
@@ -85,12 +80,18 @@ def match(
     slots = slots_of(model)
     left_out = _left_out(slots, only, skip)
     lookup = plan._by_any_name
+    plan_names = _plan_names(slots, plan, names)
     tables = plan.tables if isinstance(plan, TracedPlan) else {}
     result, complaints = Match(), Complaints()
     numbers: dict[int, int] = {}  # by the id of a tensor
-    firsts: dict[int, tuple[Slot, str]] = {}  # by the number in the plan
+    firsts: dict[int, int] = {}  # a slot's index, by the number in the plan
     unplanned: list[Slot] = []
-    for slot, name in zip(slots, _plan_names(slots, plan, names), strict=True):
+    if left_out:
+        for first, other in kept_ties(slots, plan_names, plan, left_out, (only, skip)):
+            left_out.add(other.name)
+            if can_tie(first, other):
+                result.broken_ties.append((first, other))
+    for index, (slot, name) in enumerate(zip(slots, plan_names, strict=True)):
         planned = lookup.get(name)
         if slot.name in left_out:
             result.kept.append(slot.name)
@@ -112,15 +113,16 @@ def match(
             numbers[identity] = number
             if target := _target(slot.tensor, planned):
                 result.targets.append(target)
-            first, first_name = firsts.setdefault(number, (slot, name))
-            if first is not slot:
-                if first_name == name:
+            if (earlier := firsts.setdefault(number, index)) != index:
+                first = slots[earlier]
+                if plan_names[earlier] == name:
                     raise Error(f"it would get the same weights as {first.name!r}")
-                result.broken_ties.append((first, slot))
+                if can_tie(first, slot):
+                    result.broken_ties.append((first, slot))
         except Error as failure:
             complaints.add(slot.name, str(failure))
 
-    is_blank = bool(unplanned) and _was_never_written(slots)
+    is_blank = bool(unplanned) and _was_never_written(slots, left_out)
     for slot in unplanned:
         if id(slot.tensor) in numbers:
             result.slots.append(slot)  # another name of a tensor that is filled
@@ -134,5 +136,9 @@ def match(
             )
         else:
             result.kept.append(slot.name)
+    for first, other in overlaps(slots):
+        a, b = (numbers.get(id(each.tensor)) for each in (first, other))
+        if a != b or (a is not None and not is_same(first.tensor, other.tensor)):
+            complaints.add(other.name, f"it shares memory with {first.name!r}, but not its values")
     complaints.check("fill")
     return result

@@ -1,7 +1,7 @@
 """A model's tensors, under the names that a plan knows them by."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -34,7 +34,8 @@ def _gather(slots: list[Slot], module: torch.nn.Module, prefix: str) -> None:
     for holder in (module._parameters, module._buffers):
         for key, tensor in holder.items():
             if tensor is not None:
-                slots.append(Slot(prefix + key, tensor, key not in unsaved, holder, key))
+                fields = (prefix + key, tensor, key not in unsaved, holder, key)
+                slots.append(tuple.__new__(Slot, fields))  # Slot() would add a call in Python
     for key, child in module._modules.items():
         if child is not None:
             is_wrapped = key in _WRAPPED or (key == "module" and isinstance(module, _WRAPPERS))
@@ -47,7 +48,10 @@ def slots_of(model: Model) -> list[Slot]:
         _gather(slots, model, "")
     elif isinstance(model, Mapping):
         for key, tensor in model.items():
-            slots.append(Slot(_WRAPPED_PREFIX.sub("", key), tensor, True, None, key))
+            if isinstance(tensor, torch.Tensor):
+                slots.append(Slot(_WRAPPED_PREFIX.sub("", key), tensor, True, None, key))
+            elif not key.endswith("_extra_state"):
+                raise TypeError(f"{key!r}: expected a tensor, got {type(tensor)}")
     else:
         raise TypeError(f"expected a torch.nn.Module or a dict of tensors, got {type(model)}")
     return slots
@@ -59,32 +63,45 @@ def _prefixes(name: str) -> list[str]:
     return [".".join(words[:count]) for count in range(len(words), -1, -1)]
 
 
+def _under(names: Sequence[str]) -> dict[str, list[str]]:
+    """The names of the tensors at or below each tensor and module."""
+    under: dict[str, list[str]] = {}
+    for name in names:
+        for prefix in _prefixes(name):
+            under.setdefault(prefix, []).append(name)
+    return under
+
+
+def unwrapped(name: str, known: Container[str]) -> str:
+    """A name that may come from a wrapped model's state dict, as `slots_of` has it."""
+    name = _WRAPPED_PREFIX.sub("", f"{name.strip('.')}.").rstrip(".")
+    bare = name.removeprefix("module.")
+    return bare if name not in known and bare in known else name
+
+
 def renamed(own_names: Sequence[str], names: Names) -> list[str]:
     if callable(names):
         return [names(name) for name in own_names]
-    changes = {old.strip("."): new.strip(".") for old, new in names.items()}
-    unused = set(changes)
+    known = _under(own_names)
+    changes = {unwrapped(old, known): new.strip(".") for old, new in names.items()}
+    if unknown := [old for old in changes if old not in known]:
+        raise Error(f"names: the model has no tensor or module {listed(unknown)}")
     result = []
     for name in own_names:
         old = next((prefix for prefix in _prefixes(name) if prefix in changes), None)
         if old is not None:
-            unused.discard(old)
             name = f"{changes[old]}.{name[len(old) :].lstrip('.')}".strip(".")
         result.append(name)
-    if unused:
-        raise Error(f"names: the model has no tensor or module {listed(sorted(unused))}")
     return result
 
 
 def matching(patterns: Patterns, names: Sequence[str], argument: str) -> set[str]:
     """The names that the patterns select. Each is a tensor's name, a module's, or has wildcards."""
-    under: dict[str, list[str]] = {}
-    for name in names:
-        for prefix in _prefixes(name):
-            under.setdefault(prefix, []).append(name)
+    under = _under(names)
     selected: set[str] = set()
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
-        found = under.get(pattern.rstrip(".")) or [n for n in names if fnmatchcase(n, pattern)]
+        bare = unwrapped(pattern, under)
+        found = under.get(bare) or [name for name in names if fnmatchcase(name, bare)]
         if not found:
             raise Error(f"{argument}: {pattern!r} matches none of the model's tensors")
         selected.update(found)

@@ -1,0 +1,85 @@
+"""Tensors that are one in a model or in its plan, so that filling one reaches the other."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+
+from .._library import Error
+from .._plan import Plan
+from ._fill import PLAIN
+from ._slots import Patterns, Slot, unwrapped
+
+Pair = tuple[Slot, Slot]
+
+
+def is_same(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Whether they are the same elements, as a tie's two entries in a state dict are."""
+    is_comparable = type(a) in PLAIN and type(b) in PLAIN and a.device == b.device
+    return a is b or (is_comparable and not a.is_meta and a.is_set_to(b))
+
+
+def can_tie(first: Slot, other: Slot) -> bool:
+    """Whether a tie that `to_empty` broke can be made again. Sharded or placed apart, it cannot."""
+    a, b = first.tensor, other.tensor
+    if other.holder is None or type(a) not in PLAIN:
+        return False
+    alike = (type(a), a.dtype, a.shape) == (type(b), b.dtype, b.shape)
+    return alike and (b.is_meta or (a.device == b.device and not is_same(a, b)))
+
+
+def kept_ties(
+    slots: list[Slot],
+    plan_names: list[str],
+    plan: Plan,
+    left_out: set[str],
+    selections: Iterable[Patterns | None],
+) -> list[Pair]:
+    """Each selected tensor that is tied to one left out, after that one.
+
+    A checkpoint holds a tie under its first name alone, so that lists of its keys, or of those that
+    it lacks, part the names: the loaded values are to stay. Any other parting is a mistake.
+    """
+    own = {slot.name for slot in slots}
+    keys = {unwrapped(key, own) for each in selections if isinstance(each, list) for key in each}
+    planned = [plan._by_any_name.get(name) for name in plan_names]
+    kept: dict[int | str, tuple[Slot, bool]] = {}  # by a tensor's id, and by its name in the plan
+    for slot, name, tensor in zip(slots, plan_names, planned, strict=True):
+        if slot.name in left_out:
+            entry = slot, bool(tensor and tensor.name == name and not slot.tensor.is_meta)
+            for key in (id(slot.tensor), tensor.name) if tensor else (id(slot.tensor),):
+                if entry[1] or key not in kept:
+                    kept[key] = entry
+    pairs = []
+    for slot, tensor in zip(slots, planned, strict=True):
+        found = kept.get(tensor.name if tensor else "") or kept.get(id(slot.tensor))
+        if slot.name in left_out or not found:
+            continue
+        first, may_be_loaded = found
+        is_one = is_same(first.tensor, slot.tensor) or can_tie(first, slot)
+        if not (may_be_loaded and keys & {first.name, slot.name} and is_one):
+            raise Error(
+                f"{slot.name!r} is tied to {first.name!r}, which is to be kept; "
+                "select both or neither"
+            )
+        pairs.append((first, slot))
+    return pairs
+
+
+def overlaps(slots: list[Slot]) -> Iterator[Pair]:
+    """Distinct tensors that surely share memory. Buffers may, as views of one table do."""
+    spans: list[int] = []
+    strided = torch.strided
+    for _, tensor, _, _, _ in slots:
+        is_plain = type(tensor) in PLAIN and tensor.layout is strided
+        spans += (tensor.data_ptr(), tensor.nbytes) if is_plain else (0, 0)
+    starts, sizes = np.fromiter(spans, np.int64).reshape(-1, 2).T
+    order = np.argsort(starts, kind="stable")
+    order = order[(starts[order] > 0) & (sizes[order] > 0)]
+    for i in np.flatnonzero(np.diff(starts[order]) < sizes[order[:-1]]):
+        first, other = slots[order[i]], slots[order[i + 1]]
+        a, b = first.tensor, other.tensor
+        are_buffers = first.holder is not None and type(a) is type(b) is torch.Tensor
+        is_sure = a.data_ptr() == b.data_ptr() or (a.is_contiguous() and b.is_contiguous())
+        if a is not b and a.device == b.device and not a.is_meta and is_sure and not are_buffers:
+            yield first, other
