@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Sharding
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec, Sharding
 from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
@@ -43,18 +43,50 @@ def _nested(leaves: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 
 def _spellings(path: tuple[Any, ...]) -> list[str]:
     """What a plan may call a place in a tree. Flax adds a collection first, and a box last."""
-    words = [jax.tree_util.keystr((key,), simple=True) for key in path]
+    words: list[str] = []
+    for step in path:
+        if isinstance(key := getattr(step, "key", None), tuple):  # as flatten_dict makes them
+            words += map(str, key)
+        else:
+            words.append(jax.tree_util.keystr((step,), simple=True))
     if path and isinstance(path[-1], jax.tree_util.GetAttrKey) and words[-1] == "value":
         words.pop()
-    return [".".join(words), ".".join(words[1:])] if words[1:] else [".".join(words)]
+    name = ".".join(words)
+    return [name, name.partition(".")[2]] if "." in name or name == "params" else [name]
+
+
+def _on_devices(sharding: Sharding | PartitionSpec) -> Sharding:
+    """A spec names no devices, nor does what `eval_shape` gives: they mean the current mesh's."""
+    if isinstance(sharding, Sharding):
+        if not isinstance(sharding, NamedSharding) or not isinstance(sharding.mesh, AbstractMesh):
+            return sharding
+        sharding = sharding.spec
+    if (mesh := jax.sharding.get_mesh()).empty:
+        raise ValueError(f"{sharding} names no devices; call init under jax.set_mesh")
+    return NamedSharding(mesh, sharding)
 
 
 class _Maker:
     def __init__(self, plan: Plan, seed: int | None, dtype: DTypeLike | None) -> None:
         self.plan, self.seed, self.dtype = plan, plan._seed(seed), dtype
-        self.made: set[str] = set()
+        self.places: dict[str, str] = {}  # in the tree, by a name or alias in the plan
 
-    def array(self, tensor: Tensor, sharding: Sharding | None, dtype: Any = None) -> jax.Array:
+    @cached_property
+    def modules(self) -> dict[str, list[Tensor]]:
+        """The tensors below each prefix, which is empty or ends in a dot."""
+        modules: dict[str, list[Tensor]] = {"": []}
+        for name, tensor in self.plan.tensors.items():
+            for end in (0, *(i + 1 for i, letter in enumerate(name) if letter == ".")):
+                modules.setdefault(name[:end], []).append(tensor)
+        return modules
+
+    def claim(self, name: str, place: str) -> Tensor:
+        if name in self.places:
+            raise Error(f"{self.places[name]!r} and {place!r} would both get the plan's {name!r}")
+        self.places[name] = place
+        return self.plan._by_any_name[name]
+
+    def array(self, tensor: Tensor, sharding: Any, dtype: Any = None) -> jax.Array:
         if dtype is None:
             is_default = tensor.dtype == self.plan.dtype and self.dtype is not None
             dtype = self.dtype if is_default else tensor.dtype
@@ -71,25 +103,25 @@ class _Maker:
             cuts = index or [slice(None)] * len(tensor.shape)
             return values(tuple(c.indices(n)[:2] for c, n in zip(cuts, tensor.shape, strict=True)))
 
-        self.made.add(tensor.name)
         if sharding is None:
             return jax.device_put(of_device(None))  # type: ignore[no-any-return]
         try:
+            sharding = _on_devices(sharding)
             sharding.shard_shape(tensor.shape)
         except (ValueError, IndexError) as refusal:
             raise Error(f"cannot shard {tensor.name!r}: {refusal}") from None
-        return jax.make_array_from_callback(tensor.shape, sharding, of_device)
+        return jax.make_array_from_callback(tensor.shape, sharding, of_device, dtype)
 
     def subtree(self, path: tuple[Any, ...], leaf: Any) -> Any:
         """What goes in place of a leaf: one array, or all those under a module's name."""
-        is_sharding = leaf is None or isinstance(leaf, Sharding)
+        names = _spellings(path)
+        place = names[0]
+        is_sharding = leaf is None or isinstance(leaf, Sharding | PartitionSpec)
         if not is_sharding and not hasattr(leaf, "shape"):
-            raise TypeError(
-                f"{_spellings(path)[0]!r}: expected a Sharding or a shape, got {leaf!r}"
-            )
-        for name in _spellings(path):
+            raise TypeError(f"{place!r}: expected a Sharding or a shape, got {leaf!r}")
+        for name in names:
             if name in self.plan:
-                tensor = self.plan[name]
+                tensor = self.claim(name, place)
                 if is_sharding:
                     return self.array(tensor, leaf)
                 if tuple(leaf.shape) != tensor.shape:
@@ -97,12 +129,10 @@ class _Maker:
                         f"{name!r} has the shape {leaf.shape}, and the plan's is {tensor.shape}"
                     )
                 return self.array(tensor, getattr(leaf, "sharding", None), leaf.dtype)
-        for name in _spellings(path) if is_sharding else ():
-            prefix = f"{name}." if name else ""
-            under = [each for each in self.plan.tensors.values() if each.name.startswith(prefix)]
-            if under or not name:
+            if is_sharding and (prefix := name and f"{name}.") in self.modules:
+                under = [self.claim(each.name, place) for each in self.modules[prefix]]
                 return _nested((t.name.removeprefix(prefix), self.array(t, leaf)) for t in under)
-        raise Error(f"the plan has no tensor {_spellings(path)[0]!r}", "not_found")
+        raise Error(f"the plan has no tensor {place!r}", "not_found")
 
 
 def init(
@@ -119,12 +149,14 @@ def init(
         seed: by default the plan's.
         shardings: None or one Sharding gives dicts nested at the dots of the names. A tree gives a
             tree of its own structure. Each leaf stands for a tensor or a module, and is None, a
-            Sharding, or a ShapeDtypeStruct, whose dtype and sharding are taken.
+            Sharding, a PartitionSpec on the current mesh, or a ShapeDtypeStruct, whose dtype and
+            sharding are taken.
         dtype: in place of the plan's.
         partial: lets the tree leave tensors out.
     """
     maker = _Maker(as_plan(plan), seed, dtype)
     tree = jax.tree_util.tree_map_with_path(maker.subtree, shardings, is_leaf=lambda it: it is None)
-    if not partial and (missing := [name for name in maker.plan if name not in maker.made]):
+    made = {maker.plan._by_any_name[name].name for name in maker.places}
+    if not partial and (missing := [name for name in maker.plan if name not in made]):
         raise Error(f"shardings has no place for {listed(missing)}; add them, or pass partial=True")
     return tree

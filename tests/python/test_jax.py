@@ -1,5 +1,9 @@
 """seedbed.jax on the four CPU devices that conftest.py asks for."""
 
+import socket
+import subprocess
+import sys
+
 import flax.linen
 import jax
 import jax.numpy as jnp
@@ -122,6 +126,7 @@ def test_scalars_empty_tensors_and_wide_integers():
     [
         (LAYOUT, {"a": None}, "no place for 'b.kernel', 'b.bias'"),
         (LAYOUT, {"a": None, "b": None, "c": {"kernel": None}}, "no tensor 'c.kernel'"),
+        (LAYOUT, {"x": {"a": None}, "y": {"a": None}}, "'x.a' and 'y.a' would both get"),
         (LAYOUT, {"a.bias": jax.ShapeDtypeStruct([5], "f")}, r"'a.bias' has the shape \(5,\)"),
         (layout_of(tensor("w", [6], "ones")), NamedSharding(mesh_of(4, 1), P("x")), "shard 'w'"),
         (
@@ -134,3 +139,57 @@ def test_scalars_empty_tensors_and_wide_integers():
 def test_a_tree_that_does_not_fit_is_an_error(layout, shardings, message):
     with pytest.raises(seedbed.Error, match=message):
         seedbed.jax.init(layout, shardings=shardings)
+
+
+def test_specs_and_abstract_shardings_mean_the_current_mesh():
+    mesh = jax.make_mesh((2, 2), ("x", "y"), (jax.sharding.AxisType.Explicit,) * 2)
+    specs = {"a": P("y"), "b": {"kernel": P("x", "y"), "bias": P()}}
+    with jax.set_mesh(mesh):
+        tree = seedbed.jax.init(PLAN, shardings=specs)
+        again = seedbed.jax.init(PLAN, shardings=jax.eval_shape(lambda it: it, tree))
+    for kernel in (tree["b"]["kernel"], again["b"]["kernel"]):
+        assert kernel.sharding == NamedSharding(mesh, P("x", "y"))
+        np.testing.assert_array_equal(kernel, PLAN.numpy("b.kernel"))
+    with pytest.raises(seedbed.Error, match=r"'a\.kernel'.*set_mesh"):
+        seedbed.jax.init(PLAN, shardings=specs)
+
+
+def test_flaxs_collection_may_lead_a_prefix_or_a_flat_key():
+    expected = {"params": seedbed.jax.init(PLAN)}
+    tree = seedbed.jax.init(PLAN, shardings={"params": None})
+    jax.tree.map(np.testing.assert_array_equal, tree, expected)
+    for separator in (None, "."):
+        flat = flax.traverse_util.flatten_dict(expected, sep=separator)
+        tree = seedbed.jax.init(PLAN, shardings=dict.fromkeys(flat))
+        jax.tree.map(np.testing.assert_array_equal, tree, flat)
+
+
+PROCESS = """
+import sys, jax, numpy as np, seedbed.jax
+address, rank, plan = sys.argv[1], int(sys.argv[2]), seedbed.Plan(sys.argv[3])
+jax.config.update("jax_cpu_collectives_implementation", None)  # so that any collective fails
+jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)
+everywhere, first = (jax.sharding.Mesh(jax.devices()[:count], "x") for count in (8, 4))
+shardings = {"a": jax.NamedSharding(first, jax.P("x")), "b.bias": None}
+shardings["b.kernel"] = jax.NamedSharding(everywhere, jax.P("x"))
+tree = seedbed.jax.init(plan, 42, shardings)
+for name, array in {"a.kernel": tree["a"]["kernel"], "b.kernel": tree["b.kernel"]}.items():
+    for shard in array.addressable_shards:
+        np.testing.assert_array_equal(shard.data, plan.numpy(name, 42)[shard.index])
+        print(name, shard.index[0].start)
+"""
+
+
+def test_two_processes_make_their_own_boxes_and_one_may_have_none():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    commands = ([sys.executable, "-c", PROCESS, address, rank, PLAN.text] for rank in "01")
+    processes = [subprocess.Popen(each, stdout=subprocess.PIPE, text=True) for each in commands]
+    try:
+        first, second = (each.communicate(timeout=120)[0].splitlines() for each in processes)
+    finally:
+        for each in processes:
+            each.kill()
+    assert [each.returncode for each in processes] == [0, 0]
+    assert first == [f"{module}.kernel {row}" for module in "ab" for row in (0, 3, 6, 9)]
+    assert second == [f"b.kernel {row}" for row in (12, 15, 18, 21)]
