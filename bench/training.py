@@ -94,6 +94,7 @@ def python_overhead() -> None:
 
 def _eighths() -> None:
     """Rank 3 of 8 under FSDP, on PyTorch's process group that talks to nobody."""
+    from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
@@ -102,7 +103,7 @@ def _eighths() -> None:
     torch.distributed.init_process_group("fake", rank=3, world_size=8, store=FakeStore())
     with torch.device("meta"):
         whole, sharded = make(), make()
-    fully_shard(sharded, mesh=torch.distributed.init_device_mesh("cpu", (8,)))
+    fully_shard(sharded, mesh=init_device_mesh("cpu", (8,)))
     contenders = {
         "an eighth of Llama 1B, times 8": timed(1 / 8, partial(seedbed.torch.init_, sharded, plan)),
         "all of it": timed(1, partial(seedbed.torch.init_, whole, plan)),

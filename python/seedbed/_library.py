@@ -95,7 +95,7 @@ class Shard(ctypes.Structure):
 
 def plain(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
     """A function that cannot fail."""
-    return ctypes.CFUNCTYPE(result, *arguments)((name, library))  # type: ignore[no-any-return]
+    return ctypes.CFUNCTYPE(result, *arguments)((name, library))
 
 
 def fallible(name: str, *arguments: Any) -> Callable[..., None]:

@@ -39,7 +39,7 @@ def numpy_dtype(dtype: DTypeLike) -> np.dtype[Any]:
             import ml_dtypes
         except ImportError:
             raise Error('NumPy has no bf16; install ml_dtypes, or ask for dtype="f32"') from None
-        return np.dtype(ml_dtypes.bfloat16)
+        dtype = ml_dtypes.bfloat16
     if isinstance(dtype, str) and dtype[1:] in ("8", "16", "32", "64"):
         dtype = _NUMPY_KINDS.get(dtype[0], dtype[0]) + dtype[1:]
     return np.dtype(dtype).newbyteorder("=")
