@@ -3,8 +3,8 @@ pkg_check_modules(nettle REQUIRED IMPORTED_TARGET nettle)
 
 add_subdirectory(haar)
 add_library(engine STATIC
-    batch.c box.c dtype.c fill.c init.c kernel.c parallel.c scalar.c sparse.c structured.c words.c
-    kernel/cipher_portable.c orthogonal/slab.c orthogonal/slab_cache.c)
+    batch.c box.c cgroup.c dtype.c fill.c init.c kernel.c parallel.c scalar.c sparse.c structured.c
+    words.c kernel/cipher_portable.c orthogonal/slab.c orthogonal/slab_cache.c)
 target_include_directories(engine PUBLIC . orthogonal)
 target_link_libraries(engine PUBLIC PkgConfig::nettle m
     PRIVATE haar OpenMP::OpenMP_C Threads::Threads)

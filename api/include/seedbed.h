@@ -57,7 +57,8 @@ typedef struct sb_error {
    first needed. If the CPU lacks that one, this call and sb_file_open fail. */
 SB_API sb_status sb_kernel_name(const char **out, sb_error *error);
 
-/* What a thread count of 0 stands for: the CPUs that the process may use, or OMP_NUM_THREADS. */
+/* What a thread count of 0 stands for: the CPUs that the process may use, up to its cgroup's
+   quota, or else OMP_NUM_THREADS if that is set. */
 SB_API unsigned sb_default_threads(void);
 
 /* Reads a seed in decimal, from 0 to 2^64 - 1. */
