@@ -11,7 +11,7 @@ typedef struct sb_chunk {
     uint64_t byte_offset; /* in the view */
     size_t length;
     sb_digest digest; /* these two are for the callbacks */
-    sb_summary summary;
+    sb_survey summary;
 } sb_chunk;
 
 typedef struct sb_scan {

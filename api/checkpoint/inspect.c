@@ -10,7 +10,7 @@
 typedef struct finding {
     const sb_stored *stored;
     size_t index;
-    sb_summary summary;
+    sb_survey summary;
     sb_digest digest;
 } finding;
 
@@ -23,14 +23,14 @@ static sb_status examine(void *context, sb_chunk *chunk, const void *bytes, sb_e
     (void)error;
     const inspection *in = context;
     sb_encoding encoding = in->findings[chunk->view].stored->encoding;
-    chunk->summary = sb_summarize(in->kernel, encoding, bytes, chunk->length);
+    chunk->summary = sb_survey_of(in->kernel, encoding, bytes, chunk->length);
     chunk->digest = sb_digest_chunk(in->kernel, bytes, chunk->length);
     return SB_OK;
 }
 
 static void collect(void *context, const sb_chunk *chunk) {
     finding *f = &((inspection *)context)->findings[chunk->view];
-    sb_summary_merge(&f->summary, &chunk->summary);
+    sb_survey_merge(&f->summary, &chunk->summary);
     sb_digest_extend(&f->digest, chunk->digest);
 }
 
@@ -53,7 +53,7 @@ static int compare_findings(const void *left, const void *right) {
     return order ? order : (a->index > b->index) - (a->index < b->index);
 }
 
-static sb_statistics statistics_of(const sb_summary *summary) {
+static sb_statistics statistics_of(const sb_survey *summary) {
     sb_statistics result = {.finite_count = summary->count,
                             .zero_count = summary->zero_count,
                             .nan_count = summary->nan_count,

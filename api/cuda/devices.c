@@ -1,6 +1,6 @@
 /* The devices that have been tried, and the public calls on them. */
+#include "gpu_trial.h"
 #include "seedbed_cuda.h"
-#include "trial.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -22,7 +22,7 @@ static sb_status try_device(sb_gpu *out, int ordinal, sb_error *error) {
         return sb_gpu_status(&queue.fault, error);
     sb_status status;
     if (out->driver->enter(&queue)) {
-        status = sb_trial_run(&queue, error);
+        status = sb_gpu_trial_run(&queue, error);
         out->driver->leave();
     } else {
         status = sb_gpu_status(&queue.fault, error);

@@ -7,21 +7,21 @@
 struct sb_kernel;
 
 /* Start with {0}. All but the first two are of the finite numbers. */
-typedef struct sb_summary {
+typedef struct sb_survey {
     uint64_t nan_count, infinity_count;
     uint64_t count, zero_count;
     double min, max;
     long double mean,
         scatter; /* the sum of squared distances from the mean, which f64's overflow */
-} sb_summary;
+} sb_survey;
 
 /* A complex element counts as two numbers. F6 has none, since safetensors does not say how its
    bits are packed. `bytes` must be aligned, and fewer than 2^32. The caller sets the floating-point
    mode. */
-sb_summary sb_summarize(const struct sb_kernel *kernel, sb_encoding encoding, const void *bytes,
-                        size_t length);
+sb_survey sb_survey_of(const struct sb_kernel *kernel, sb_encoding encoding, const void *bytes,
+                       size_t length);
 
-void sb_summary_merge(sb_summary *into, const sb_summary *more);
+void sb_survey_merge(sb_survey *into, const sb_survey *more);
 
 /* A digest starts as {0} and takes in those of its chunks, in order: see docs/files.md. */
 enum { SB_DIGEST_CHUNK = 256 << 10 };

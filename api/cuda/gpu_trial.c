@@ -1,4 +1,4 @@
-#include "trial.h"
+#include "gpu_trial.h"
 
 #include <stdlib.h>
 
@@ -92,7 +92,7 @@ static sb_status compare(char *expected, char *actual, trial *t, sb_gpu_queue *q
     return SB_OK;
 }
 
-sb_status sb_trial_run(sb_gpu_queue *queue, sb_error *error) {
+sb_status sb_gpu_trial_run(sb_gpu_queue *queue, sb_error *error) {
     trial t = {0};
     SB_TRY(sb_plan_parse(&t.plan, LAYOUT, strlen(LAYOUT), error));
     lay_out(&t);
