@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-sb_status sb_input_open(int *out, const char *path, sb_error *error) {
+static sb_status open_input(int *out, const char *path, sb_error *error) {
     struct stat status;
     bool is_standard = strcmp(path, "-") == 0;
     if (!is_standard && stat(path, &status) == 0 && S_ISDIR(status.st_mode))
@@ -20,18 +20,14 @@ sb_status sb_input_open(int *out, const char *path, sb_error *error) {
 
 sb_status sb_input_read(sb_text *out, const char *path, size_t most, sb_error *error) {
     int fd;
-    SB_TRY(sb_input_open(&fd, path, error));
+    SB_TRY(open_input(&fd, path, error));
     sb_status status = sb_io_read_text(out, most, fd, path, error);
     close(fd);
     return status;
 }
 
 sb_status sb_input_blame(sb_status status, const char *path, sb_error *error) {
-    if (status != SB_OK && strcmp(path, "-") != 0) {
-        sb_error cause = *error;
-        sb_error_set(error, status, NULL, "%s: %s", SB_SHOW(path), cause.message);
-    }
-    return status;
+    return sb_blame(status, strcmp(path, "-") == 0 ? NULL : path, error);
 }
 
 sb_status sb_input_plan(sb_plan **out, const char *path, sb_error *error) {

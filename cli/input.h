@@ -4,9 +4,6 @@
 
 #include "failure.h"
 
-/* The caller closes the descriptor. */
-sb_status sb_input_open(int *out, const char *path, sb_error *error);
-
 /* Appends to `out`, but stops soon after it has more than `most` bytes. */
 sb_status sb_input_read(sb_text *out, const char *path, size_t most, sb_error *error);
 

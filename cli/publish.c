@@ -10,7 +10,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 static bool is_weights(const char *name) {
     static const char *const PATTERNS[] = {
@@ -39,16 +38,13 @@ static const char *reason_to_leave(const FTSENT *entry) {
 }
 
 static sb_status take_file(sb_model *model, const char *name, const char *path, sb_error *error) {
-    int fd;
-    SB_TRY(sb_input_open(&fd, path, error));
     sb_text content = {0};
-    sb_status status = sb_io_read_text(&content, SB_MOST_LAYOUT_BYTES, fd, path, error);
+    sb_status status = sb_input_read(&content, path, SB_MOST_LAYOUT_BYTES, error);
     if (status == SB_OK)
         status = sb_model_add(model, name, content.data, content.length, error);
     if (status == SB_OK)
         (void)fprintf(stderr, "took      %s (%zu bytes)\n", SB_SHOW(name), content.length);
     free(content.data);
-    close(fd);
     return status;
 }
 

@@ -17,11 +17,6 @@ struct sb_checkpoint {
     struct stat index_status;
 };
 
-/* A member that SB_JSON_EACH found in an object, with its key in its path, for messages. */
-static inline sb_json sb_json_named(const sb_json *member) {
-    return (sb_json){member->item, {member->path.parent, sb_json_key(member), 0}};
-}
-
 /* The tensor's index, or SB_NO_TENSOR. */
 size_t sb_checkpoint_find(const sb_checkpoint *checkpoint, const char *name);
 

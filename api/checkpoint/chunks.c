@@ -86,7 +86,7 @@ static sb_status run(scanning *s, sb_error *error) {
     for (size_t i = 0; i < scan->view_count; i++) {
         const sb_stored_view *view = &scan->views[i];
         uint64_t size = view->stored ? sb_stored_view_size(view) : 0;
-        s->first_tasks[i + 1] = s->first_tasks[i] + (size + SB_DIGEST_CHUNK - 1) / SB_DIGEST_CHUNK;
+        s->first_tasks[i + 1] = s->first_tasks[i] + sb_divide_up(size, SB_DIGEST_CHUNK);
         has_pipe |= view->stored && view->stored->file->is_pipe;
     }
     uint64_t task_count = s->first_tasks[scan->view_count];

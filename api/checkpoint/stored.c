@@ -30,8 +30,9 @@ static sb_status cut_short(const sb_stored_file *file, uint64_t size, sb_error *
                    file->size);
 }
 
-sb_status sb_stored_file_read(void *out, const sb_stored_file *file, uint64_t byte_offset,
-                              size_t length, sb_error *error) {
+/* SB_MISMATCH if the file ends first. */
+static sb_status read_whole(void *out, const sb_stored_file *file, uint64_t byte_offset,
+                            size_t length, sb_error *error) {
     size_t got = length;
     SB_TRY(sb_stored_file_read_some(out, &got, file, byte_offset, error));
     return got == length ? SB_OK : cut_short(file, byte_offset + got, error);
@@ -72,9 +73,9 @@ static sb_status read_converted(char *out, const sb_stored *stored, sb_dtype dty
     size_t most = BLOCK_BYTES / (size > old_size ? size : old_size);
     for (uint64_t at = start; at < end;) {
         uint64_t first = at / size;
-        size_t count = sb_least(most, (end + size - 1) / size - first);
-        SB_TRY(sb_stored_file_read(before, stored->file, stored->byte_offset + first * old_size,
-                                   count * old_size, error));
+        size_t count = sb_least(most, sb_divide_up(end, size) - first);
+        SB_TRY(read_whole(before, stored->file, stored->byte_offset + first * old_size,
+                          count * old_size, error));
         if (!sb_convert(after, dtype, before, stored->encoding, count))
             return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
                            "tensor \"%s\" has a number that is too large for %s; use a wider dtype",
@@ -90,7 +91,6 @@ sb_status sb_stored_view_read(void *out, const sb_stored_view *view, uint64_t by
                               size_t length, sb_error *error) {
     const sb_stored *stored = view->stored;
     if (view->encoding == stored->encoding)
-        return sb_stored_file_read(out, stored->file, stored->byte_offset + byte_offset, length,
-                                   error);
+        return read_whole(out, stored->file, stored->byte_offset + byte_offset, length, error);
     return read_converted(out, stored, view->encoding, byte_offset, byte_offset + length, error);
 }

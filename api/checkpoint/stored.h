@@ -38,10 +38,6 @@ struct sb_stored_file {
    Call it between sb_numerics_enter and sb_numerics_leave. */
 sb_status sb_stored_file_load(sb_stored_file *file, sb_arena *arena, sb_error *error);
 
-/* SB_MISMATCH if the file ends first. */
-sb_status sb_stored_file_read(void *out, const sb_stored_file *file, uint64_t byte_offset,
-                              size_t length, sb_error *error);
-
 /* Lowers `*length` at the end of the file. */
 sb_status sb_stored_file_read_some(void *out, size_t *length, const sb_stored_file *file,
                                    uint64_t byte_offset, sb_error *error);
@@ -61,16 +57,7 @@ sb_status sb_stored_view_read(void *out, const sb_stored_view *view, uint64_t by
 
 bool sb_stored_has_shape(const sb_stored *stored, const uint64_t *shape, size_t rank);
 
-/* Starts a message with `what` it is about, unless that is NULL. Returns `status`. */
-static inline sb_status sb_blame(sb_status status, const char *what, sb_error *error) {
-    if (status != SB_OK && what && error) {
-        sb_error cause = *error;
-        sb_error_set(error, status, NULL, "%s: %s", SB_SHOW(what), cause.message);
-    }
-    return status;
-}
-
-/* The same for what JSON's reader refused, which is then the fault of a file, not of a layout. */
+/* sb_blame for what JSON's reader refused, which is then the fault of a file, not of a layout. */
 static inline sb_status sb_blame_content(sb_status status, const char *what, sb_error *error) {
     if (status == SB_OK || status == SB_NO_MEMORY)
         return status;

@@ -39,7 +39,7 @@ static void read_header(window to, const sb_file *file, uint64_t seed) {
 /* The window's offsets count from the section's start. Its ends may cut elements in two. */
 static sb_fill_result read_section(window to, const sb_fill_job *job) {
     size_t size = sb_dtypes[job->dtype].size;
-    uint64_t first = (to.start + size - 1) / size;
+    uint64_t first = sb_divide_up(to.start, size);
     uint64_t end = to.end / size;
     sb_fill_result result = SB_FILLED;
     if (first < end)
@@ -151,7 +151,7 @@ static bool deliver_chunk(void *context, uint64_t task) {
     return r->sink_status == SB_OK;
 }
 
-static uint64_t chunk_count(uint64_t length) { return (length + CHUNK - 1) / CHUNK; }
+static uint64_t chunk_count(uint64_t length) { return sb_divide_up(length, CHUNK); }
 
 unsigned sb_default_threads(void) { return sb_parallel_threads(0, SB_MOST_THREADS); }
 

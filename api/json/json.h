@@ -53,6 +53,11 @@ sb_json sb_json_member(const sb_json *value, const char *key);
 /* The key of a member that SB_JSON_EACH found in an object. It is borrowed from the document. */
 const char *sb_json_key(const sb_json *member);
 
+/* Such a member with its key in its path, for messages. */
+static inline sb_json sb_json_named(const sb_json *member) {
+    return (sb_json){member->item, {member->path.parent, sb_json_key(member), 0}};
+}
+
 /* An array's length. More than `most` elements are SB_TOO_LARGE. */
 sb_status sb_json_array(size_t *out, const sb_json *value, size_t most, sb_error *error);
 

@@ -44,7 +44,7 @@ static sb_status read_extras(sb_model *model, const sb_json *files, sb_error *er
     if (files->item && sb_json_type_of(files) != SB_JSON_OBJECT)
         return SB_JSON_EXPECTED(files, "an object such as {\"config.json\": \"...\"}", error);
     SB_JSON_EACH (member, files) {
-        sb_json named = {member.item, {&files->path, sb_json_key(&member), 0}};
+        sb_json named = sb_json_named(&member);
         SB_TRY(read_extra(model, &named, error));
     }
     return SB_OK;

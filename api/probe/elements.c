@@ -9,6 +9,7 @@ static float from_bits(uint32_t bits) {
     return value;
 }
 
+/* Not sb_f16_widen, which goes through an f32 subnormal: a probe's tasks take those for zero. */
 static float from_f16(uint32_t bits) {
     enum { SIGN = 0x8000, EXPONENT = 0x7C00 };
     uint32_t magnitude = bits & (SIGN - 1);

@@ -69,7 +69,7 @@ static sb_status fill(sb_shard_job *jobs, size_t count, unsigned threads, sb_err
             jobs[i].job.slabs = slabs;
             ask_for_huge_pages(&jobs[i]);
         }
-        uint64_t tasks = (total + TASK_ELEMENTS - 1) / TASK_ELEMENTS;
+        uint64_t tasks = sb_divide_up(total, TASK_ELEMENTS);
         result = sb_parallel_spawn(tasks, threads, fill_task, &f, &(sb_stop){0});
     }
     sb_cache_free(slabs.cache);

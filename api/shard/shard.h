@@ -22,7 +22,4 @@ static inline sb_status sb_fill_status(sb_fill_result result, sb_error *error) {
     return result == SB_FILL_NO_MEMORY ? SB_FAIL_MEMORY(error) : SB_OK;
 }
 
-/* For a cache that one reader owns: what it keeps besides the matrix that is being read. */
-enum { SB_OWN_CACHE_BYTES = 32 << 20 };
-
 #endif

@@ -35,6 +35,15 @@ void sb_error_from_errno(sb_error *error, sb_status status, const char *verb, co
 #define SB_FAIL_ERRNO(error, status, verb, name)                                                   \
     (sb_error_from_errno(error, status, verb, name), (sb_status)(status))
 
+/* Starts a failure's message with `what` it is about, unless that is NULL. Returns `status`. */
+static inline sb_status sb_blame(sb_status status, const char *what, sb_error *error) {
+    if (status != SB_OK && what && error) {
+        sb_error cause = *error;
+        sb_error_set(error, status, NULL, "%s: %s", SB_SHOW(what), cause.message);
+    }
+    return status;
+}
+
 /* Passes a failure on. Only for functions that hold nothing that they must release. */
 #define SB_TRY(call)                                                                               \
     do {                                                                                           \

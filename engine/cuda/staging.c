@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-enum { CHUNK_BYTES = 32 << 20, PIECE_BYTES = 1 << 20, MOST_PIECES = 256, CACHE_BYTES = 32 << 20 };
+enum { CHUNK_BYTES = 32 << 20, PIECE_BYTES = 1 << 20, MOST_PIECES = 256 };
 
 /* What one task makes, and one copy takes. */
 typedef struct piece {
@@ -62,7 +62,8 @@ static bool add_job(chunk *c, const sb_gpu_job *job) {
 
 bool sb_staging_fill(sb_gpu_queue *queue, sb_gpu_job *jobs, size_t count, unsigned threads) {
     chunk c = {.queue = queue, .threads = threads, .bytes = malloc(CHUNK_BYTES)};
-    sb_slab_source slabs = {.cache = sb_slab_cache_create(CACHE_BYTES, false), .threads = threads};
+    sb_slab_source slabs = {.cache = sb_slab_cache_create(SB_OWN_CACHE_BYTES, false),
+                            .threads = threads};
     bool is_done = (c.bytes && slabs.cache) || fail_for_memory(queue);
     for (size_t i = 0; is_done && i < count; i++) {
         jobs[i].job.slabs = slabs;

@@ -1,5 +1,6 @@
 #include "slab.h"
 
+#include "box.h"
 #include "float_mode.h"
 #include "haar.h"
 #include "words.h"
@@ -15,7 +16,6 @@ typedef struct sb_slab_matrix {
 static bool is_tall(const sb_slab_id *id) { return id->rows > id->columns; }
 static size_t length_of(const sb_slab_id *id) { return is_tall(id) ? id->rows : id->columns; }
 static size_t count_of(const sb_slab_id *id) { return is_tall(id) ? id->columns : id->rows; }
-static size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
 
 uint64_t sb_slab_bytes(const sb_slab_id *id, bool is_finished) {
     uint64_t values = id->rows * id->blocks * id->columns * sizeof(float);
@@ -28,7 +28,7 @@ uint64_t sb_slab_bytes(const sb_slab_id *id, bool is_finished) {
 }
 
 bool sb_slab_start(sb_slab *out, const sb_slab_id *id, const sb_kernel *kernel) {
-    size_t panel_count = divide_up(count_of(id), SB_HAAR_PANEL);
+    size_t panel_count = sb_divide_up(count_of(id), SB_HAAR_PANEL);
     *out = (sb_slab){.id = *id,
                      .kernel = kernel,
                      .values = malloc(id->rows * id->blocks * id->columns * sizeof(float)),
@@ -54,7 +54,7 @@ void sb_slab_free(sb_slab *slab) {
 sb_panels sb_slab_missing(const sb_slab *slab, uint64_t first_row, uint64_t end_row) {
     sb_panels panels = {0, slab->panel_count};
     if (!is_tall(&slab->id))
-        panels = (sb_panels){first_row / SB_HAAR_PANEL, divide_up(end_row, SB_HAAR_PANEL)};
+        panels = (sb_panels){first_row / SB_HAAR_PANEL, sb_divide_up(end_row, SB_HAAR_PANEL)};
     while (panels.first < panels.end && slab->is_ready[panels.first])
         panels.first++;
     return panels;
@@ -133,7 +133,7 @@ static sb_fill_result make_reflectors_for(sb_slab *slab, size_t end_panel, unsig
     }
     size_t columns =
         end_panel < slab->panel_count ? end_panel * SB_HAAR_PANEL : count_of(&slab->id);
-    size_t needed = divide_up(columns, SB_HAAR_BLOCK);
+    size_t needed = sb_divide_up(columns, SB_HAAR_BLOCK);
     if (needed <= slab->reflector_blocks)
         return SB_FILLED;
     sb_fill_result result = sb_parallel_spawn((needed - slab->reflector_blocks) * slab->id.blocks,

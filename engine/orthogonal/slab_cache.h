@@ -10,6 +10,9 @@
 
 typedef struct sb_slab_cache sb_slab_cache;
 
+/* For a cache that one reader owns: what it keeps besides the matrix that is being read. */
+enum { SB_OWN_CACHE_BYTES = 32 << 20 };
+
 /* NULL if memory runs out. */
 sb_slab_cache *sb_slab_cache_create(uint64_t most_bytes, bool is_strict);
 

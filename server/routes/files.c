@@ -10,10 +10,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <time.h>
 #include <unistd.h>
 
-enum { NOTE_MILLISECONDS = 50 };
+enum { NOTE_MICROSECONDS = 50000 };
 
 typedef struct writing {
     const sb_service *service;
@@ -70,14 +69,8 @@ typedef struct job {
     sb_lease lease;
     sb_progress progress;
     start *start; /* NULL once the request has been let go */
-    int64_t noted_at;
+    uint64_t noted_at;
 } job;
-
-static int64_t milliseconds(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000 + time.tv_nsec / 1000000;
-}
 
 /* A put first asks this when it has its room, or must wait for another writer of the file. */
 static bool should_stop(const void *context) {
@@ -88,11 +81,11 @@ static bool should_stop(const void *context) {
     if (sb_jobs_are_stopping(self->work.service->jobs))
         return true;
     bool is_whole = self->work.written == self->work.range.length;
-    if (!is_whole && milliseconds() - self->noted_at < NOTE_MILLISECONDS)
+    if (!is_whole && sb_microseconds() - self->noted_at < NOTE_MICROSECONDS)
         return false;
     if (!sb_progress_note(&self->progress, self->work.written))
         return true;
-    self->noted_at = milliseconds();
+    self->noted_at = sb_microseconds();
     return false;
 }
 

@@ -33,7 +33,7 @@ sb_status sb_scales_read(sb_scales *out, sb_builder *builder, const sb_json *val
     if (!out->items)
         return SB_FAIL_MEMORY(error);
     SB_JSON_EACH (member, value) {
-        sb_json named = {member.item, {.parent = &value->path, .key = sb_json_key(&member)}};
+        sb_json named = sb_json_named(&member);
         SB_TRY(read_one(&out->items[out->count++], builder->plan, &named, error));
     }
     qsort(out->items, out->count, sizeof *out->items, compare);
