@@ -1,9 +1,6 @@
-foreach(suite models publish routes sharing store)
+foreach(suite access crowd models operating publish routes sharing store)
     add_suite(daemon ${suite} processes)
 endforeach()
-add_suite(daemon access processes)
-add_suite(daemon crowd processes)
-add_suite(daemon operating processes)
 
 add_library(attempts STATIC daemon/attempt.c)
 target_link_libraries(attempts PUBLIC processes)
