@@ -79,7 +79,7 @@ void sb_times_slope(float *out, const float *dy, const float *at, size_t count, 
 }
 
 static void activate_share(void *context, sb_share share) {
-    const sb_pass *p = context;
+    const sb_op_pass *p = context;
     size_t at = share.begin;
     if (p->dy)
         sb_times_slope(p->dx[0] + at, p->dy + at,
@@ -89,13 +89,13 @@ static void activate_share(void *context, sb_share share) {
         sb_activate(p->y + at, p->x[0] + at, share.end - at, p->op);
 }
 
-void sb_activation(sb_pass *pass) {
+void sb_activation(sb_op_pass *pass) {
     sb_team_share(pass->team, pass->rows * pass->op->width, 1, activate_share, pass);
 }
 
 /* The slopes repeat along the values, and a share is of those rounds. */
 static void prelu_rounds(void *context, sb_share share) {
-    const sb_pass *p = context;
+    const sb_op_pass *p = context;
     const float *slopes = p->op->parameters[SB_WEIGHT];
     const float *in = p->dy ? p->dy : p->x[0];
     float *out = p->dy ? p->dx[0] : p->y;
@@ -106,12 +106,12 @@ static void prelu_rounds(void *context, sb_share share) {
 }
 
 static void prelu_terms(void *context, sb_share share) {
-    const sb_pass *p = context;
+    const sb_op_pass *p = context;
     for (size_t i = share.begin; i < share.end; i++)
         p->dx[0][i] = p->x[0][i] > 0 ? 0 : p->x[0][i] * p->dy[i];
 }
 
-void sb_prelu(sb_pass *pass) {
+void sb_prelu(sb_op_pass *pass) {
     size_t width = pass->op->parameter_sizes[SB_WEIGHT];
     size_t rounds = pass->rows * pass->op->width / width;
     if (pass->dy) { /* `dx` first holds the terms of the slopes' gradient */
@@ -141,7 +141,7 @@ static void softmax_row_backward(float *dx, const float *dy, const float *y, siz
 }
 
 static void softmax_rows(void *context, sb_share share) {
-    const sb_pass *p = context;
+    const sb_op_pass *p = context;
     size_t width = p->op->width;
     for (size_t at = share.begin * width; at < share.end * width; at += width) {
         if (p->dy)
@@ -151,6 +151,6 @@ static void softmax_rows(void *context, sb_share share) {
     }
 }
 
-void sb_softmax(sb_pass *pass) {
+void sb_softmax(sb_op_pass *pass) {
     sb_team_share(pass->team, pass->rows, pass->op->width, softmax_rows, pass);
 }

@@ -255,7 +255,7 @@ void sb_conv_to_weight(sb_conv *conv) {
     }
 }
 
-static sb_conv conv_of(const sb_pass *pass, const float *input, const float *output) {
+static sb_conv conv_of(const sb_op_pass *pass, const float *input, const float *output) {
     const sb_op *op = pass->op;
     size_t input_width = sb_pass_input(pass)->width;
     bool is_transposed = op->kind == SB_OP_CONV_TRANSPOSE;
@@ -270,14 +270,14 @@ static sb_conv conv_of(const sb_pass *pass, const float *input, const float *out
                      .weight = op->parameters[SB_WEIGHT]};
 }
 
-void sb_conv_forward(sb_pass *pass) {
+void sb_conv_forward(sb_op_pass *pass) {
     sb_conv conv = conv_of(pass, pass->x[0], NULL);
     conv.bias = pass->op->parameters[SB_BIAS];
     conv.out = pass->y;
     (pass->op->kind == SB_OP_CONV ? sb_conv_to_narrow : sb_conv_to_wide)(&conv);
 }
 
-void sb_conv_backward(sb_pass *pass) {
+void sb_conv_backward(sb_op_pass *pass) {
     sb_conv conv = conv_of(pass, pass->x[0], pass->dy);
     conv.out = pass->learned[SB_WEIGHT];
     sb_conv_to_weight(&conv);

@@ -13,7 +13,7 @@ enum { X, X_X, DY, DY_X, SUM_COUNT };
 enum { MEAN, INVERSE, GAIN, SHIFT, TILT, TERM_COUNT };
 
 typedef struct norm {
-    const sb_pass *pass;
+    const sb_op_pass *pass;
     size_t width, block_rows;
     size_t items, item_size, shares; /* the blocks are shared out, or else the one block's rows */
     double *sums;                    /* each share's */
@@ -171,7 +171,7 @@ size_t sb_norm_room(const sb_op *op, size_t samples) {
            ((SUM_COUNT + SB_LEARNED_COUNT) * sizeof(double) + TERM_COUNT * sizeof(float));
 }
 
-void sb_norm(sb_pass *pass) {
+void sb_norm(sb_op_pass *pass) {
     norm n = norm_of(pass->op, pass->samples);
     size_t learned_size = SB_LEARNED_COUNT * n.width;
     n.pass = pass;

@@ -21,7 +21,7 @@ void sb_draw_values(sb_team *team, float *out, const sb_graph *graph, const sb_t
     sb_team_share(team, count, 1, draw_share, &d);
 }
 
-static void draw(sb_pass *p) {
+static void draw(sb_op_pass *p) {
     size_t count = p->rows * p->op->width;
     if (p->op->given)
         memcpy(p->y, p->op->given, count * sizeof *p->y);
@@ -47,16 +47,16 @@ void sb_add_values(sb_team *team, float *out, const float *a, const float *b, si
     sb_team_share(team, count, 1, add_share, &(operands){out, a, b, 0});
 }
 
-static void add_forward(sb_pass *p) {
+static void add_forward(sb_op_pass *p) {
     sb_add_values(p->team, p->y, p->x[0], p->x[1], p->rows * p->op->width);
 }
 
 static void copy_to_second(void *context, sb_share share) {
-    const sb_pass *p = context;
+    const sb_op_pass *p = context;
     memcpy(p->dx[1] + share.begin, p->dy + share.begin, (share.end - share.begin) * sizeof *p->dy);
 }
 
-static void add_backward(sb_pass *p) {
+static void add_backward(sb_op_pass *p) {
     sb_team_share(p->team, p->rows * p->op->width, 1, copy_to_second, p);
 }
 
@@ -69,13 +69,13 @@ SB_WIDE static void mask_share(void *context, sb_share share) {
         o.out[i] = o.a[i] * (o.b[i] < rate ? 0 : scale);
 }
 
-static void mask(sb_pass *p) {
+static void mask(sb_op_pass *p) {
     operands o = {p->dy ? p->dx[0] : p->y, p->dy ? p->dy : p->x[0], p->x[1], p->op->number};
     sb_team_share(p->team, p->rows * p->op->width, 1, mask_share, &o);
 }
 
 static void move_samples(void *context, sb_share share) {
-    const sb_pass *p = context;
+    const sb_op_pass *p = context;
     size_t size = sb_op_size(p->op);
     for (size_t at = share.begin * size; at < share.end * size; at += size) {
         if (p->dy)
@@ -86,12 +86,12 @@ static void move_samples(void *context, sb_share share) {
     }
 }
 
-static void move(sb_pass *p) {
+static void move(sb_op_pass *p) {
     sb_team_share(p->team, p->samples, sb_op_size(p->op), move_samples, p);
 }
 
 static void join_rows(void *context, sb_share share) {
-    const sb_pass *p = context;
+    const sb_op_pass *p = context;
     size_t half = p->op->width / 2;
     for (size_t i = 2 * share.begin; i < 2 * share.end; i++) {
         if (p->dy)
@@ -101,7 +101,7 @@ static void join_rows(void *context, sb_share share) {
     }
 }
 
-static void join(sb_pass *p) { sb_team_share(p->team, p->rows, p->op->width, join_rows, p); }
+static void join(sb_op_pass *p) { sb_team_share(p->team, p->rows, p->op->width, join_rows, p); }
 
 static const sb_op_traits TRAITS[SB_OP_KIND_COUNT] = {
     [SB_OP_DRAW] = {0, 0, 0, false, draw, NULL},

@@ -5,7 +5,7 @@
 #include "graph.h"
 
 /* One op at work. Going backward, it has only those of `x` and `y` that its kind reads. */
-typedef struct sb_pass {
+typedef struct sb_op_pass {
     sb_team *team;
     const sb_graph *graph;
     const sb_op *op;
@@ -16,13 +16,13 @@ typedef struct sb_pass {
     float *dx[SB_MOST_INPUTS];        /* to set */
     float *learned[SB_LEARNED_COUNT]; /* the same for its parameters; NULL for one that it lacks */
     void *room;                       /* for its own use, as long as sb_op_room says */
-} sb_pass;
+} sb_op_pass;
 
-static inline const sb_op *sb_pass_input(const sb_pass *pass) {
+static inline const sb_op *sb_pass_input(const sb_op_pass *pass) {
     return &pass->graph->ops[pass->op->inputs[0]];
 }
 
-typedef void sb_pass_fn(sb_pass *pass);
+typedef void sb_pass_fn(sb_op_pass *pass);
 
 /* What the way back reads. */
 enum { SB_READS_FIRST = 1, SB_READS_SECOND = 2, SB_READS_OUTPUT = 4 };

@@ -7,7 +7,7 @@
 
 /* One task's room for a place. */
 typedef struct pooling {
-    const sb_pass *pass;
+    const sb_op_pass *pass;
     size_t width;
     size_t *cover; /* without the padding */
     size_t count;
@@ -52,7 +52,7 @@ SB_WIDE static void add_share_of(float *out, const float *in, float share, size_
 }
 
 static void pool_place(const pooling *p, size_t place) {
-    const sb_pass *pass = p->pass;
+    const sb_op_pass *pass = p->pass;
     size_t at = place * p->width;
     if (pass->op->kind == SB_OP_MAX_POOL) {
         if (pass->dy)
@@ -73,7 +73,7 @@ static void pool_place(const pooling *p, size_t place) {
 }
 
 static void pool_samples(void *context, sb_share share) {
-    const sb_pass *pass = context;
+    const sb_op_pass *pass = context;
     const sb_op *op = pass->op;
     size_t taps = sb_window_taps(&op->window);
     size_t input_size = sb_op_size(sb_pass_input(pass));
@@ -98,6 +98,6 @@ static void pool_samples(void *context, sb_share share) {
     free(p.greatest);
 }
 
-void sb_pool(sb_pass *pass) {
+void sb_pool(sb_op_pass *pass) {
     sb_team_share(pass->team, pass->samples, sb_op_size(sb_pass_input(pass)), pool_samples, pass);
 }

@@ -13,7 +13,7 @@ static size_t step_at(const sb_op *op, size_t step) {
 }
 
 static void forward_bunch(void *context, uint64_t task) {
-    const sb_pass *p = context;
+    const sb_op_pass *p = context;
     const sb_op *op = p->op;
     const float *bias = op->parameters[SB_BIAS];
     sb_share share = sb_share_of(p->samples, task, sb_divide_up(p->samples, BUNCH));
@@ -35,12 +35,12 @@ static void forward_bunch(void *context, uint64_t task) {
     }
 }
 
-void sb_recur_forward(sb_pass *pass) {
+void sb_recur_forward(sb_op_pass *pass) {
     sb_team_each(pass->team, sb_divide_up(pass->samples, BUNCH), forward_bunch, pass);
 }
 
 static void backward_bunch(void *context, uint64_t task) {
-    const sb_pass *p = context;
+    const sb_op_pass *p = context;
     const sb_op *op = p->op;
     sb_share share = sb_share_of(p->samples, task, sb_divide_up(p->samples, BUNCH));
     size_t size = sb_op_size(op);
@@ -59,7 +59,7 @@ static void backward_bunch(void *context, uint64_t task) {
 }
 
 /* To its matrix, the recurrence is a convolution that looks one step back: the op's window. */
-void sb_recur_backward(sb_pass *pass) {
+void sb_recur_backward(sb_op_pass *pass) {
     const sb_op *op = pass->op;
     sb_team_each(pass->team, sb_divide_up(pass->samples, BUNCH), backward_bunch, pass);
     sb_conv_to_weight(&(sb_conv){.team = pass->team,
@@ -76,7 +76,7 @@ void sb_recur_backward(sb_pass *pass) {
 }
 
 static void last_of_samples(void *context, sb_share share) {
-    const sb_pass *p = context;
+    const sb_op_pass *p = context;
     size_t width = p->op->width;
     size_t size = sb_op_size(sb_pass_input(p));
     for (size_t sample = share.begin; sample < share.end; sample++) {
@@ -92,6 +92,6 @@ static void last_of_samples(void *context, sb_share share) {
     }
 }
 
-void sb_last_step(sb_pass *pass) {
+void sb_last_step(sb_op_pass *pass) {
     sb_team_share(pass->team, pass->samples, pass->op->width, last_of_samples, pass);
 }

@@ -53,17 +53,17 @@ static float *at(const runner *r, sb_span span) {
 
 static bool is_live(const runner *r) { return r->team && sb_team_goes_on(r->team); }
 
-static sb_pass begin_pass(runner *r, size_t index, double repeats) {
+static sb_op_pass begin_pass(runner *r, size_t index, double repeats) {
     const sb_graph *graph = r->graph;
     const sb_op *op = &graph->ops[index];
     r->room = take(r, sb_divide_up(sb_op_room(op, graph->samples), sizeof(float)));
-    sb_pass pass = {.room = at(r, r->room),
-                    .team = r->team,
-                    .graph = graph,
-                    .op = op,
-                    .samples = graph->samples,
-                    .rows = graph->samples * op->places,
-                    .y = at(r, r->values[index].output)};
+    sb_op_pass pass = {.room = at(r, r->room),
+                       .team = r->team,
+                       .graph = graph,
+                       .op = op,
+                       .samples = graph->samples,
+                       .rows = graph->samples * op->places,
+                       .y = at(r, r->values[index].output)};
     for (size_t i = 0; i < sb_op_traits_of(op).input_count; i++)
         pass.x[i] = at(r, r->values[op->inputs[i]].output);
     r->work += repeats * (double)graph->samples * sb_op_work(op, sb_pass_input(&pass));
@@ -87,7 +87,7 @@ static void step_forward(runner *r, size_t index, bool keeps, bool is_watched) {
     value *result = &r->values[index];
     value *first = &r->values[op->inputs[0]];
     if (!sb_extent(result->output)) { /* a cut's is still there the second time */
-        sb_pass pass = begin_pass(r, index, 1);
+        sb_op_pass pass = begin_pass(r, index, 1);
         result->output = traits.works_in_place && is_spent(first, index, keeps)
                              ? hand_over(&first->output)
                              : take(r, count_of(r, index));
@@ -120,7 +120,7 @@ static void step_backward(runner *r, size_t index) {
     sb_op_traits traits = sb_op_traits_of(op);
     sb_span gradients[SB_MOST_INPUTS] = {{0}};
     sb_span learned[SB_LEARNED_COUNT];
-    sb_pass pass = begin_pass(r, index, 2);
+    sb_op_pass pass = begin_pass(r, index, 2);
     pass.dy = at(r, r->values[index].gradient);
     for (size_t i = 0; i < traits.gradient_count; i++) {
         gradients[i] = i == 0 && traits.works_in_place ? hand_over(&r->values[index].gradient)

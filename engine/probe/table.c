@@ -8,7 +8,7 @@ static size_t table_rows(const sb_op *op) { return op->parameter_sizes[SB_WEIGHT
 
 /* The table's row for a row of the output. A table that is too short for the places is one of
    segments, and they are all in the first. */
-static size_t row_for(const sb_pass *p, size_t row) {
+static size_t row_for(const sb_op_pass *p, size_t row) {
     const sb_op *op = p->op;
     size_t rows = table_rows(op);
     if (op->kind == SB_OP_PLACE)
@@ -18,7 +18,7 @@ static size_t row_for(const sb_pass *p, size_t row) {
 }
 
 static void read_rows(void *context, sb_share share) {
-    const sb_pass *p = context;
+    const sb_op_pass *p = context;
     size_t width = p->op->width;
     for (size_t row = share.begin; row < share.end; row++) {
         float *y = p->y + row * width;
@@ -28,13 +28,13 @@ static void read_rows(void *context, sb_share share) {
     }
 }
 
-void sb_table_forward(sb_pass *pass) {
+void sb_table_forward(sb_op_pass *pass) {
     sb_team_share(pass->team, pass->rows, pass->op->width, read_rows, pass);
 }
 
 /* A share is of the table's rows, since a token may come anywhere. */
 static void learn_rows(void *context, sb_share share) {
-    const sb_pass *p = context;
+    const sb_op_pass *p = context;
     size_t width = p->op->width;
     float *table = p->learned[SB_WEIGHT];
     sb_rows_start(table + share.begin * width, share.end - share.begin, width, width, NULL);
@@ -48,7 +48,7 @@ static void learn_rows(void *context, sb_share share) {
     }
 }
 
-void sb_table_backward(sb_pass *pass) {
+void sb_table_backward(sb_op_pass *pass) {
     const sb_op *op = pass->op;
     sb_team_share(pass->team, table_rows(op), op->width, learn_rows, pass);
     if (op->kind == SB_OP_PLACE)

@@ -144,7 +144,7 @@ def command_on(text, command, *flags):
 
 
 def stored(scratch):
-    return [path for path in (scratch / "store").rglob("*") if path.is_file()]
+    return [path for path in (scratch / "store").glob("v1/*/**/*") if path.is_file()]
 
 
 # The routes

@@ -33,7 +33,7 @@ def _unseen(name: str, given: list[Any]) -> list[torch.Tensor]:
 @contextlib.contextmanager
 def unwatched() -> Iterator[None]:
     """For the trace's own work, in the middle of a constructor."""
-    with torch._C.DisableTorchFunction(), _disable_current_modes():  # type: ignore[no-untyped-call]
+    with torch._C.DisableTorchFunction(), _disable_current_modes():
         yield
 
 

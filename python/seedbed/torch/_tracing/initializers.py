@@ -42,7 +42,8 @@ def _sparse(
 def _dirac(tensor: torch.Tensor, groups: int = 1) -> Fills:
     if tensor.ndim not in (3, 4, 5) or tensor.shape[0] % groups:
         return []
-    centre = tensor.detach()[(..., *(size // 2 for size in tensor.shape[2:]))]
+    middle: tuple[Any, ...] = (..., *(size // 2 for size in tensor.shape[2:]))
+    centre = tensor.detach()[middle]
     view = [groups, tensor.shape[0] // groups, 1, tensor.shape[1]]
     return [
         (tensor, {"type": "constant", "value": 0.0}),

@@ -40,7 +40,7 @@ def _is_stated(stroke: Stroke) -> bool:
     """Whether the stroke's initializer, and not its numbers, can go into the plan."""
     init = stroke.value.init
     if init and stroke.value.kind == "sparse":
-        return [stop - start for start, stop in stroke.box] == init["view"][1::2]
+        return [stop - start for start, stop in stroke.box] == list(init["view"][1::2])
     return init is not None
 
 

@@ -144,7 +144,7 @@ def _line(name: str, given: Mapping[str, Any]) -> tuple[float, float] | None:
     if name == "neg":
         return -1, 0
     if name == "mul":
-        return second if first is _X else first, 0
+        return given["other" if first is _X else "self"], 0
     if name == "div":
         return (
             (1 / second, 0) if first is _X and second and not given.get("rounding_mode") else None

@@ -69,7 +69,7 @@ def visible(strokes: list[Stroke]) -> list[tuple[Stroke, list[Box]]]:
 
 def _translated(strokes: list[Stroke], old: View, part: Box, new: View) -> list[Stroke] | None:
     """The strokes of a part of one view, in another view that has all of that part's elements."""
-    result = []
+    result: list[Stroke] = []
     for box, value in strokes:
         if (cut := overlap(box, part)) is None:
             continue
