@@ -15,7 +15,9 @@ typedef struct sb_names {
 #define SB_NAMES(array) ((sb_names){array, SB_COUNT(array), sizeof *(array)})
 
 static inline const char *sb_names_at(sb_names names, size_t index) {
-    return *(const char *const *)(const void *)((const char *)names.rows + index * names.row_size);
+    const char *name;
+    memcpy((void *)&name, (const char *)names.rows + index * names.row_size, sizeof name);
+    return name;
 }
 
 /* The row with exactly this name, or `names.count`. */
