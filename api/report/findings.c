@@ -106,12 +106,12 @@ static void look_downstream(sb_judge *judge, size_t row) {
     sb_standing *source = &judge->standings[layer->source];
     bool has_weights = sb_layer_parameter(layer, "weight") != NULL;
     source->feeds_weights |= has_weights || own->feeds_weights;
-    if (sb_layer_normalises(layer))
+    bool passes_to_norm =
+        !has_weights && !sb_layer_is(layer, "residual") && own->feeds_norm && !own->feeds_other;
+    if (sb_layer_normalises(layer) || passes_to_norm)
         source->feeds_norm = true;
-    else if (has_weights || sb_layer_is(layer, "residual") || !own->feeds_norm || own->feeds_other)
-        source->feeds_other = true;
     else
-        source->feeds_norm = true;
+        source->feeds_other = true;
     if (!has_weights)
         source->activation = activation_of(layer) ? row : own->activation;
 }
