@@ -25,7 +25,7 @@ from .turns import in_turns, timed
 
 Fill = Callable[[torch.Tensor], object]
 
-SEEDS = itertools.count()  # or the daemon would keep an orthogonal matrix from round to round
+SEEDS = itertools.count()  # or the daemon would keep the plan and its matrices between rounds
 
 
 class Case(NamedTuple):
@@ -71,7 +71,8 @@ def cases() -> Iterator[Case]:
 
 
 def download(connection: http.client.HTTPConnection, target: str, layout: bytes) -> None:
-    connection.request("POST", f"{target}&seed={next(SEEDS)}", layout)
+    seed = next(SEEDS)
+    connection.request("POST", f"{target}&seed={seed}", layout + b" " * seed)
     response = connection.getresponse()
     if response.status != 200:
         raise RuntimeError(response.read())

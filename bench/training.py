@@ -136,12 +136,12 @@ def _tiny_tensors() -> None:
             cold: timed(0.01, partial(seedbed.torch.init_, model, text)),
             "reset_parameters": timed(0.01, reset),
             "a loop of nn.init.uniform_": timed(0.01, draw),
-            "build": timed(0.01, partial(seedbed.torch.build, make)),
-            "plain construction": timed(0.01, make),
         },
-        rounds=3,
+        rounds=15,
     )
     rates.report(ours, "reset_parameters", 1)
     rates.report(ours, "a loop of nn.init.uniform_", 1)
     rates.report(cold, "reset_parameters")
-    rates.report("build", "plain construction")
+    ours, plain = "build, 10,000 tensors", "plain construction"
+    contenders = {ours: timed(10, partial(seedbed.torch.build, make)), plain: timed(10, make)}
+    in_turns("k/s", contenders, rounds=1).report(ours, plain)

@@ -69,6 +69,12 @@ def test_shell_examples_write_files_that_verify(page, follow, scratch):
         assert np.load(scratch / "shard.npy").std() == pytest.approx(0.02, rel=0.02)
 
 
+def test_the_stores_example_follows_a_job(follow):
+    job, _ = json.JSONDecoder().raw_decode(follow(*code_blocks("store.md", "sh")).decode())
+
+    assert job["state"] in ("running", "done")
+
+
 def test_the_probes_default_batch_is_the_documented_one(follow, scratch):
     follow(*code_blocks("probe-method.md", "sh"))
 
