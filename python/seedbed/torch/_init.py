@@ -14,6 +14,7 @@ from ._match import Match, match
 from ._shards import is_distributed
 from ._slots import Complaints, Model, Names, Patterns, Slot, slots_of
 from ._tracing.recorder import refuse_inside_a_trace
+from ._tracing.runs import default_device
 
 Device = torch.device | str | int
 
@@ -44,7 +45,7 @@ def _home(model: Model) -> Device:
     for tensor in tensors:
         if is_distributed(tensor):
             return str(tensor.device_mesh.device_type)  # type: ignore[attr-defined]
-    devices = [*(tensor.device for tensor in tensors), torch.empty(0).device]
+    devices = [*(tensor.device for tensor in tensors), default_device()]
     return next((device for device in devices if device.type != "meta"), "cpu")
 
 
