@@ -1,6 +1,6 @@
 """Filling on the first GPU, beside PyTorch's own initializers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
@@ -13,8 +13,6 @@ from .product import NORMAL, ROOT, TRUNCATED, UNIFORM, one_tensor
 from .turns import Contender, in_turns, timed
 
 DEVICE = torch.device("cuda", 0)
-SHAPE = [1 << 15, 1 << 15]
-LLAMA = ROOT / "examples/llama-3-8b.json"
 
 # Each row's initializer, its counterpart in PyTorch, and the goal in f32.
 ROWS = {
@@ -39,10 +37,10 @@ def _finished(elements: int, work: Callable[[], object], repeat: int = 1) -> Con
     return timed(elements * repeat / 1e9, run, before=partial(torch.cuda.synchronize, DEVICE))
 
 
-def _one_tensor(name: str, dtype: torch.dtype) -> None:
+def _one_tensor(name: str, shape: list[int], dtype: torch.dtype) -> None:
     init, theirs, goal = ROWS[name]
-    plan = seedbed.Plan(one_tensor(SHAPE, init).decode())
-    out = torch.empty(SHAPE, dtype=dtype, device=DEVICE)
+    plan = seedbed.Plan(one_tensor(shape, init).decode())
+    out = torch.empty(shape, dtype=dtype, device=DEVICE)
     ours, peer = f"{name}, {_fill.DTYPES[dtype]}", f"PyTorch {theirs.func.__name__}"
     contenders = {
         ours: _finished(out.numel(), partial(seedbed.torch.init_, {"w": out}, plan), repeat=10),
@@ -51,15 +49,15 @@ def _one_tensor(name: str, dtype: torch.dtype) -> None:
     in_turns("G/s", contenders).report(ours, peer, goal if dtype == torch.float32 else None)
 
 
-def _llama() -> None:
-    plan = seedbed.Plan(LLAMA)
+def _model(example: str) -> None:
+    plan = seedbed.Plan(ROOT / f"examples/{example}.json")
     try:
         model = {
             name: torch.empty(tensor.shape, dtype=torch.bfloat16, device=DEVICE)
             for name, tensor in plan.tensors.items()
         }
     except torch.OutOfMemoryError:
-        print("  Skipped Llama-3-8B: the card has no room for its 16 GB.")
+        print(f"  Skipped {example}: the card has no room for it.")
         return
 
     def by_copying() -> None:
@@ -68,7 +66,7 @@ def _llama() -> None:
             out.copy_(values)
 
     elements = sum(tensor.numel() for tensor in model.values())
-    ours, peer = "Llama-3-8B, bf16", "on the CPU, and copied"
+    ours, peer = f"{example}, bf16", "on the CPU, and copied"
     contenders = {
         ours: _finished(elements, partial(seedbed.torch.init_, model, plan)),
         peer: _finished(elements, by_copying),
@@ -76,7 +74,7 @@ def _llama() -> None:
     in_turns("G/s", contenders, rounds=3).report(ours, peer, 10)
 
 
-def gpu() -> None:
+def gpu(shape: Sequence[int] = (1 << 15, 1 << 15), example: str = "llama-3-8b") -> None:
     """On a GPU: billions of values a second, through init_"""
     reason = _cuda.obstacle(DEVICE) if torch.cuda.is_available() else "PyTorch sees no GPU"
     if reason:
@@ -85,6 +83,6 @@ def gpu() -> None:
     print(f"  {torch.cuda.get_device_name(DEVICE)}")
     for dtype in (torch.float32, torch.bfloat16):
         for name in ROWS:
-            _one_tensor(name, dtype)
+            _one_tensor(name, list(shape), dtype)
     torch.cuda.empty_cache()
-    _llama()
+    _model(example)

@@ -10,9 +10,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from seedbed._library import library as LIBRARY
+
 ROOT = Path(__file__).resolve().parent.parent
 COMMAND = ROOT / "build/seedbed"
-LIBRARY = ctypes.CDLL(str(ROOT / "build/libseedbed.so"))
 
 Json = dict[str, Any]
 NORMAL: Json = {"type": "normal", "std": 0.02}

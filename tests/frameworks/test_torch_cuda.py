@@ -1,13 +1,13 @@
-"""CUDA tensors get the CPU's bits. Those tests that need a GPU are skipped without one."""
+"""CUDA tensors get the CPU's bits. Those tests that need a GPU are skipped without one.
+
+`./dev gpu-check` carries this file to other machines, so it uses nothing else of the checkout.
+"""
 
 import os
-import subprocess
-import sys
 import warnings
 
 import pytest
 import torch
-from harness import ROOT, SEEDBED, TIMEOUT_SECONDS, layout_of, normal, tensor, truncated
 
 import seedbed
 import seedbed.torch
@@ -15,18 +15,18 @@ from seedbed._library import pack
 from seedbed.torch import _cuda
 
 GPU = torch.device("cuda", 0)
+SEED = 2**64 - 1
 
-SPARSE = {"type": "sparse", "sparsity": 0.3}
-PLAN = seedbed.Plan(
-    layout_of(
-        tensor("embed", [301, 333], normal(0.02), parts=[{"slice": "3", "init": "zeros"}]),
-        tensor("truncated", [77, 1001], truncated(-2, 2)),
-        tensor("sparse", [300, 41], SPARSE),
-        tensor("orthogonal", [50, 30], "orthogonal"),
-        tensor("scalar", [], "ones"),
-        tensor("empty", [0, 4], "ones"),
-    )
-)
+PLAN = seedbed.Plan("""{"tensors": [
+  {"name": "embed", "shape": [301, 333], "init": {"type": "normal", "std": 0.02},
+   "parts": [{"slice": "3", "init": "zeros"}]},
+  {"name": "truncated", "shape": [77, 1001], "init": {"type": "truncated_normal", "std": 1}},
+  {"name": "transposed", "shape": [1001, 77],
+   "init": {"type": "view", "source": "truncated", "steps": [{"permute": [1, 0]}]}},
+  {"name": "sparse", "shape": [300, 41], "init": {"type": "sparse", "sparsity": 0.3}},
+  {"name": "orthogonal", "shape": [50, 30], "init": "orthogonal"},
+  {"name": "scalar", "shape": [], "init": "ones"},
+  {"name": "empty", "shape": [0, 4], "init": "ones"}]}""")
 
 
 @pytest.fixture
@@ -45,8 +45,8 @@ def empty_model(device, dtype=torch.float32):
     }
 
 
-def filled(model, plan=PLAN):
-    seedbed.torch.init_(model, plan, seed=42)
+def filled(model, plan=PLAN, **options):
+    seedbed.torch.init_(model, plan, seed=SEED, **options)
     return model
 
 
@@ -82,31 +82,49 @@ def test_a_tensor_past_32_bits_of_elements(gpu):
     torch.cuda.empty_cache()
     if torch.cuda.mem_get_info(gpu)[0] < 2.1 * size:
         pytest.skip("the card has less than 9 GB free")
-    plan = seedbed.Plan(layout_of(tensor("w", [size], normal())))
+    plan = seedbed.Plan({"tensors": [{"name": "w", "shape": [size], "init": "normal"}]})
     model = filled({"w": torch.empty(size, dtype=torch.bfloat16, device=gpu)}, plan)
-    seedbed.torch.verify(model, plan, seed=42)
+    seedbed.torch.verify(model, plan, seed=SEED)
 
 
-def test_a_traced_llama_equals_the_one_on_the_cpu(gpu):
-    import transformers
+def test_a_rank_gets_its_rows_and_columns(gpu):
+    whole = filled(empty_model("cpu"))
+    expected = {"embed": whole["embed"][2:300], "transposed": whole["transposed"][:, 5:38]}
+    shards = {name: torch.empty(each.shape, device=gpu) for name, each in expected.items()}
+    assert_same_bits(filled(shards, boxes={"embed": "2:300", "transposed": ":,5:38"}), expected)
 
-    config = transformers.LlamaConfig(
-        vocab_size=1000,
-        hidden_size=256,
-        intermediate_size=688,
-        num_hidden_layers=2,
-        num_attention_heads=4,
-        pad_token_id=0,
-    )
-    plan = seedbed.torch.trace(lambda: transformers.LlamaForCausalLM(config))
+
+def test_a_tensor_that_is_not_contiguous(gpu):
+    model = {"embed": torch.empty(333, 301, device=gpu).T}
+    assert_same_bits(filled(model), filled({"embed": torch.empty(301, 333)}))
+
+
+def test_a_traced_model_leaves_the_meta_device_for_the_card(gpu):
+    def make():
+        layers = [
+            torch.nn.Embedding(1000, 64, padding_idx=0),
+            torch.nn.TransformerEncoderLayer(64, 4),
+        ]
+        return torch.nn.Sequential(*layers, torch.nn.BatchNorm1d(64))
+
+    plan = seedbed.torch.trace(make)
     states = []
     for device in (gpu, "cpu"):
         with torch.device("meta"):
-            model = transformers.LlamaForCausalLM(config)
-        seedbed.torch.init_(model, plan, seed=42, device=device)
-        states.append(model.state_dict())
+            model = make()
+        states.append(filled(model, plan, device=device).state_dict())
     assert {each.device for each in states[0].values()} == {gpu}
     assert_same_bits(*states)
+
+
+def test_the_allocator_is_the_one_that_was_asked_for(gpu):
+    """Otherwise a run with each of them would test the default three times."""
+    asked, model = os.environ.get("PYTORCH_CUDA_ALLOC_CONF", ""), empty_model(gpu)
+    backend = torch.cuda.get_allocator_backend()
+    assert (backend == "cudaMallocAsync") == ("backend:cudaMallocAsync" in asked)
+    if "expandable_segments:True" in asked:
+        assert {segment["is_expandable"] for segment in torch.cuda.memory_snapshot()} == {True}
+    seedbed.torch.verify(filled(model), PLAN, SEED)
 
 
 def test_copying_gives_the_same_bits(gpu, monkeypatch):
@@ -123,46 +141,3 @@ def test_a_device_that_cannot_fill_is_declined_with_one_warning(monkeypatch, hip
         for _ in range(2):
             assert not _cuda.fill(PLAN, pack([]), 1, torch.device("cuda", 99))
     assert [reason in str(each.message) for each in caught] == [True]
-
-
-# The mock runs work only when its stream is waited for.
-THROUGH_THE_MOCK = """
-import ctypes, sys, types
-import numpy, torch, seedbed
-from seedbed._library import pack
-from seedbed.torch import _cuda
-
-driver = ctypes.CDLL(sys.argv[1])
-device, context, stream, memory = ctypes.c_int(), *(ctypes.c_void_p() for _ in range(3))
-driver.cuInit(0)
-driver.cuDeviceGet(ctypes.byref(device), 2)
-driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)
-driver.cuCtxPushCurrent_v2(context)
-driver.cuStreamCreate(ctypes.byref(stream), 1)
-torch.cuda.current_stream = lambda device: types.SimpleNamespace(cuda_stream=stream.value)
-
-plan, seed = seedbed.Plan(sys.argv[2]), 2**64 - 1
-expected = plan.numpy("embed", seed, slice="2:300")
-actual = numpy.empty_like(expected)
-size = ctypes.c_size_t(actual.nbytes)
-driver.cuMemAlloc_v2(ctypes.byref(memory), size)
-shard = (plan["embed"].number, ((2, 300), (0, 333)), "f32", memory.value, size.value)
-assert _cuda.fill(plan, pack([shard]), seed, torch.device("cuda", 2))
-driver.cuMemcpyDtoH_v2(ctypes.c_void_p(actual.ctypes.data), memory, size)
-assert not actual.any()
-driver.cuStreamSynchronize(stream)
-driver.cuMemcpyDtoH_v2(ctypes.c_void_p(actual.ctypes.data), memory, size)
-assert actual.tobytes() == expected.tobytes()
-"""
-
-
-def test_the_binding_passes_its_device_stream_and_seed_to_the_driver():
-    mock = SEEDBED.parent / "tests/mock/libcuda.so.1"
-    if not mock.exists():
-        pytest.skip("this build has no mock driver: run ./dev test frameworks")
-    subprocess.run(
-        [sys.executable, "-c", THROUGH_THE_MOCK, mock, PLAN.text],
-        env=os.environ | {"PYTHONPATH": str(ROOT / "python"), "LD_LIBRARY_PATH": str(mock.parent)},
-        timeout=TIMEOUT_SECONDS,
-        check=True,
-    )

@@ -43,6 +43,7 @@ static struct allocation {
     CUcontext context;
 } allocations[MOST];
 static mock_state state;
+static mock_lender *lender;
 static bool is_initialized;
 /* cmocka jumps out of a crash with this held. The next test must then abort, and not hang. */
 static pthread_mutex_t lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
@@ -50,6 +51,8 @@ static _Thread_local CUcontext stack[MOST];
 static _Thread_local int depth;
 
 mock_state *peek(void) { return &state; }
+
+void mock_borrow(mock_lender *is_lent) { lender = is_lent; }
 
 static void require(bool holds, const char *call, const char *rule) {
     if (holds)
@@ -91,6 +94,11 @@ static struct allocation *allocation_of(CUdeviceptr address, size_t size) {
             address + size <= (uintptr_t)a->bytes + a->size)
             return a;
     return NULL;
+}
+
+static bool is_on_device(CUdeviceptr address, size_t size) {
+    return allocation_of(address, size) ||
+           (lender && lender((int)(current() - contexts), address, size));
 }
 
 static void protect(int access) {
@@ -291,12 +299,12 @@ CUresult cuPointerGetAttribute(void *out, CUpointer_attribute attribute, CUdevic
     LOCKED;
     REQUIRE(attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER);
     memcpy(out, &address, sizeof address);
-    return allocation_of(address, 1) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    return is_on_device(address, 1) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstream stream) {
     MAY_FAIL;
-    REQUIRE(allocation_of(to, size));
+    REQUIRE(is_on_device(to, size));
     enqueue(stream_of(stream), (work){.to = (void *)to, .from = from, .size = size});
     return CUDA_SUCCESS;
 }

@@ -34,6 +34,10 @@ typedef struct mock_state {
 } mock_state;
 
 mock_state *peek(void);
+
+/* Lets a device use the host's memory wherever `is_lent` says so. */
+typedef bool mock_lender(int device, CUdeviceptr address, size_t size);
+void mock_borrow(mock_lender *is_lent);
 #pragma GCC visibility pop
 
 /* Runs every thread of one group. */
