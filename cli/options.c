@@ -51,7 +51,7 @@ const sb_option sb_options[] = {
     {"--redraw", "NAMES", GENERATE, TEXT(redraw), .needs = "--base",
      .help = "but draw these: names or patterns, with commas between"},
     {"--grow", "NAMES", GENERATE, TEXT(grow), .needs = "--base",
-     .help = "let these be larger than the base's, and draw only the new elements"},
+     .help = "let these grow at the end: a vocabulary, or any NAME:append"},
     {"--force", NULL, GENERATE, SWITCH(force),
      .help = "replace weights that seedbed did not write"},
     {"--output", "FILE", TRACE, PATH(output), .letter = 'o',

@@ -5,10 +5,13 @@
 #include "api/checkpoint/checkpoint.h"
 #include "api/file/file.h"
 
+#define SB_APPEND ":append"
+
 typedef struct sb_pairing {
     size_t source; /* the checkpoint's tensor of that name or copy, or SB_NO_TENSOR */
     bool is_named; /* by `redraw` */
     bool may_grow; /* named by `grow` */
+    bool appends;  /* there with SB_APPEND, so the user vouches for its axes */
     bool is_kept;
     bool is_copy; /* kept, but only through a view */
     bool is_grown;
@@ -50,9 +53,8 @@ sb_status sb_base_data(sb_saved_data *out, const sb_base *base, size_t entry, sb
 
 /* ---- Lists of names and patterns ---- */
 
-/* Calls `mark` for each saved entry that the list names. `flag` is for messages. */
-sb_status sb_patterns_read(sb_base *base, const char *list, const char *flag,
-                           void (*mark)(sb_pairing *), sb_error *error);
+/* Marks the pairing of each saved entry that the list names, for `grow` or else for `redraw`. */
+sb_status sb_patterns_read(sb_base *base, const char *list, bool grows, sb_error *error);
 
 /* Ends a message with a --redraw to paste: `redraw`, and the entries that are `wanted`. */
 void sb_patterns_suggest(sb_error *error, const sb_base *base, const char *redraw,

@@ -5,6 +5,7 @@
    unused. So while there is one, whatever is drawn must be named. */
 #include "api/base/base.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 enum { LONGEST_LIST = 140 }; /* of names in a message */
@@ -82,8 +83,38 @@ static sb_status check_shape(const sb_base *base, size_t index, const char *redr
     return SB_INVALID_ARGUMENT;
 }
 
-static void mark_named(sb_pairing *pairing) { pairing->is_named = true; }
-static void mark_growing(sb_pairing *pairing) { pairing->may_grow = true; }
+static bool is_grown_vocabulary(const sb_base *base, size_t entry) {
+    return base->pairings[entry].is_grown && sb_entry_is_token_table(&base->plan->entries[entry]);
+}
+
+/* An axis that joins several matrices or heads has no corner to keep, since all but the first would
+   have to move, and a plan does not say which axes do. Only a vocabulary is known to be none. */
+static sb_status check_growth(const sb_base *base, sb_error *error) {
+    const sb_plan *plan = base->plan;
+    sb_span vocabulary = {0}; /* the old size and the new, of the first that grows */
+    for (size_t i = plan->saved_count; i-- > 0;)
+        if (is_grown_vocabulary(base, i))
+            vocabulary = (sb_span){source_of(base, i)->shape[0], plan->entries[i].tensor.shape[0]};
+    for (size_t i = 0; i < plan->saved_count; i++) {
+        const sb_tensor *tensor = &plan->entries[i].tensor;
+        if (!base->pairings[i].is_grown || base->pairings[i].appends)
+            continue;
+        for (size_t axis = is_grown_vocabulary(base, i); axis < tensor->rank; axis++) {
+            sb_span sizes = {source_of(base, i)->shape[axis], tensor->shape[axis]};
+            if (sizes.start == sizes.stop ||
+                (sizes.start == vocabulary.start && sizes.stop == vocabulary.stop))
+                continue;
+            return SB_FAIL(error, SB_INVALID_ARGUMENT, NULL,
+                           "axis %zu of \"%s\" grows from %" PRIu64 " to %" PRIu64
+                           ". If it joins several matrices or heads that each grow, as a fused "
+                           "query, key and value do, the old values would land in the wrong ones, "
+                           "so name it with --redraw instead. If all that is new comes at its end, "
+                           "put " SB_APPEND " after its name or pattern in --grow",
+                           axis, SB_SHOW(plan->entries[i].name), sizes.start, sizes.stop);
+        }
+    }
+    return SB_OK;
+}
 
 sb_status sb_base_pair(sb_base *base, const char *redraw, const char *grow, sb_error *error) {
     const sb_plan *plan = base->plan;
@@ -96,9 +127,9 @@ sb_status sb_base_pair(sb_base *base, const char *redraw, const char *grow, sb_e
     for (size_t i = 0; i < base->checkpoint->tensor_count; i++)
         base->users[i] = SB_NO_TENSOR;
     if (redraw)
-        SB_TRY(sb_patterns_read(base, redraw, "--redraw", mark_named, error));
+        SB_TRY(sb_patterns_read(base, redraw, false, error));
     if (grow)
-        SB_TRY(sb_patterns_read(base, grow, "--grow", mark_growing, error));
+        SB_TRY(sb_patterns_read(base, grow, true, error));
     for (size_t i = 0; i < plan->saved_count; i++) {
         pair_entry(base, i);
         base->pairings[i].is_grown = base->pairings[i].may_grow && is_resized(base, i) &&
@@ -106,7 +137,7 @@ sb_status sb_base_pair(sb_base *base, const char *redraw, const char *grow, sb_e
     }
     for (size_t i = 0; i < plan->saved_count; i++)
         SB_TRY(check_shape(base, i, redraw, error));
-    return SB_OK;
+    return check_growth(base, error);
 }
 
 /* How many names there are, and the first few. */

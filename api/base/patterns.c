@@ -14,65 +14,70 @@ static bool fits(const char *pattern, const sb_entry *entry) {
     return fnmatch(pattern, entry->name, 0) == 0;
 }
 
-typedef struct marking {
-    sb_base *base;
-    const char *flag;
-    void (*mark)(sb_pairing *);
-} marking;
-
-static bool mark_name(const marking *m, const char *name) {
-    size_t entry = sb_base_find(m->base, name);
-    if (entry != SB_NO_TENSOR)
-        m->mark(&m->base->pairings[entry]);
-    return entry != SB_NO_TENSOR;
+static void mark(sb_pairing *pairing, bool grows, bool appends) {
+    *(grows ? &pairing->may_grow : &pairing->is_named) = true;
+    pairing->appends |= appends;
 }
 
-static sb_status mark_pattern(const marking *m, const char *pattern, sb_error *error) {
-    const sb_plan *plan = m->base->plan;
-    if (mark_name(m, pattern))
-        return SB_OK;
-    bool has_matched = false;
-    for (size_t i = 0; i < plan->saved_count; i++) {
-        if (fits(pattern, &plan->entries[i])) {
-            m->mark(&m->base->pairings[i]);
+/* Whether the text is, as a whole, a tensor's name or a pattern that fits one. */
+static bool mark_item(sb_base *base, char *item, bool grows, bool is_pattern) {
+    size_t entry = sb_base_find(base, item);
+    char *suffix = strrchr(item, *SB_APPEND);
+    bool appends = grows && entry == SB_NO_TENSOR && suffix && strcmp(suffix, SB_APPEND) == 0;
+    if (appends) {
+        *suffix = '\0';
+        entry = sb_base_find(base, item);
+    }
+    bool is_name = entry != SB_NO_TENSOR;
+    bool has_matched = is_name;
+    if (is_name)
+        mark(&base->pairings[entry], grows, appends);
+    for (size_t i = 0; is_pattern && !is_name && i < base->plan->saved_count; i++) {
+        if (fits(item, &base->plan->entries[i])) {
+            mark(&base->pairings[i], grows, appends);
             has_matched = true;
         }
     }
-    if (has_matched)
-        return SB_OK;
+    if (appends)
+        *suffix = *SB_APPEND;
+    return has_matched;
+}
+
+static sb_status refuse_pattern(const sb_plan *plan, const char *pattern, bool grows,
+                                sb_error *error) {
     sb_error_set(error, SB_NOT_FOUND, NULL,
                  "%s: \"%s\" matches no tensor of the layout; it must fit a whole name, and * "
                  "stands for any text",
-                 m->flag, SB_SHOW(pattern));
+                 grows ? "--grow" : "--redraw", SB_SHOW(pattern));
     sb_names_suggest(error, (sb_names){plan->entries, plan->saved_count, sizeof(sb_entry)},
                      pattern);
     return SB_NOT_FOUND;
 }
 
 /* A name may hold a comma, so a whole line is tried as one first. */
-static sb_status mark_line(const marking *m, char *line, sb_error *error) {
-    if (mark_name(m, line))
+static sb_status mark_line(sb_base *base, char *line, bool grows, sb_error *error) {
+    if (mark_item(base, line, grows, false))
         return SB_OK;
     for (char *pattern; (pattern = strsep(&line, ","));) {
         pattern += strspn(pattern, " \t\r");
         for (char *end = strchr(pattern, '\0'); end > pattern && strchr(" \t\r", end[-1]);)
             *--end = '\0';
-        if (*pattern)
-            SB_TRY(mark_pattern(m, pattern, error));
+        if (*pattern && !mark_item(base, pattern, grows, true))
+            return refuse_pattern(base->plan, pattern, grows, error);
     }
     return SB_OK;
 }
 
-sb_status sb_patterns_read(sb_base *base, const char *list, const char *flag,
-                           void (*mark)(sb_pairing *), sb_error *error) {
-    const marking m = {base, flag, mark};
-    if (sb_base_find(base, list) != SB_NO_TENSOR || !list[strspn(list, ", \t\r\n")])
-        return mark_pattern(&m, list, error);
+sb_status sb_patterns_read(sb_base *base, const char *list, bool grows, sb_error *error) {
     char *rest = sb_arena_string(&base->arena, list);
     if (!rest)
         return SB_FAIL_MEMORY(error);
+    if (mark_item(base, rest, grows, false))
+        return SB_OK;
+    if (!list[strspn(list, ", \t\r\n")])
+        return refuse_pattern(base->plan, list, grows, error);
     for (char *line; (line = strsep(&rest, "\n"));)
-        SB_TRY(mark_line(&m, line, error));
+        SB_TRY(mark_line(base, line, grows, error));
     return SB_OK;
 }
 

@@ -12,7 +12,7 @@
    they all agreed. */
 sb_printable sb_config_set_dtype(sb_text *out, const sb_text *config, const char *dtype);
 
-/* Fails if the config is plainly not the plan's. `path` is for the message. */
+/* Fails if the config says something that the plan contradicts. `path` is for the message. */
 sb_status sb_config_check(const sb_text *config, const sb_plan *plan, const sb_path *path,
                           sb_error *error);
 

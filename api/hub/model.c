@@ -208,9 +208,11 @@ sb_status sb_model_add_weights(sb_model *model, uint64_t shard_bytes, sb_cache *
 }
 
 sb_status sb_model_check_config(const sb_model *model, sb_error *error) {
+    const sb_plan *plan = model->plan;
+    if (model->dtype != plan->dtype)
+        SB_TRY(sb_plan_check_dtype(plan, plan->entries, plan->saved_count, model->dtype, error));
     const sb_model_file *config = sb_model_find(model, CONFIG);
-    return config ? sb_config_check(&config->file->header, model->plan, FILE_PATH(CONFIG), error)
-                  : SB_OK;
+    return config ? sb_config_check(&config->file->header, plan, FILE_PATH(CONFIG), error) : SB_OK;
 }
 
 const char *sb_model_missing(const sb_model *model) {

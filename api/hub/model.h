@@ -44,8 +44,8 @@ sb_status sb_model_add_weights(sb_model *model, uint64_t shard_bytes, sb_cache *
 /* The same with a split of the caller's, whose files may have any size. */
 sb_status sb_model_add_split(sb_model *model, const sb_split *split, sb_error *error);
 
-/* Refuses a config.json that plainly describes another model than the plan's. It is for new models
-   only, since what was once published must open for ever. */
+/* Refuses a config.json that describes another model than the plan's, and a dtype in which a tensor
+   would be zeros. It is for new models only, since what was once published must open for ever. */
 sb_status sb_model_check_config(const sb_model *model, sb_error *error);
 
 /* Fails if it has tensors that were computed for another seed. */

@@ -81,7 +81,8 @@ static sb_status read_defaults(sb_builder *builder, const sb_json *given, sb_err
      */
     bool is_plan = given[VERSION].item && given[DTYPE].item && !given[FRAMEWORK].item &&
                    !given[LAYERS].item && !given[RECIPE].item && !given[RULES].item;
-    builder->plan->may_underflow = is_plan || builder->network;
+    builder->plan->underflow =
+        is_plan || builder->network ? SB_UNDERFLOW_AS_PLANNED : SB_UNDERFLOW_NOWHERE;
     return SB_OK;
 }
 

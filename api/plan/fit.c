@@ -50,7 +50,7 @@ static sb_status check_overflow(const sb_init *init, sb_dtype dtype, const sb_pa
     return SB_INVALID_LAYOUT;
 }
 
-/* How large a drawn value usually is, or 0 if that is not for the dtype to spoil. */
+/* How large a value usually is, or 0 if that is not for the dtype to spoil. */
 static double usual_magnitude(const sb_init *init) {
     double bound = fmax(fabs(init->low), fabs(init->high));
     switch (init->primitive) {
@@ -62,21 +62,50 @@ static double usual_magnitude(const sb_init *init) {
         return init->constant.value /
                sqrt(fmax((double)init->matrices.rows, (double)init->matrices.columns));
     case SB_CONSTANT:
-    case SB_DIAGONAL:
+    case SB_DIAGONAL: return fabs(init->constant.value);
     case SB_DATA:
+        for (size_t i = 0; i < init->value_count; i++)
+            bound = fmax(bound, fabs(init->values[i].value));
+        return bound;
     case SB_VIEW: return 0;
     }
     __builtin_unreachable();
 }
 
-static sb_status check_underflow(const sb_init *init, sb_dtype dtype, const sb_path *path,
-                                 sb_error *error) {
-    double magnitude = usual_magnitude(init);
-    if (magnitude == 0 || sb_precision_round(sb_dtypes[dtype].precision, (float)magnitude) != 0)
+/* How large a region's values should be, if they are zeros in `dtype`. Otherwise 0. */
+static double lost_magnitude(const sb_tensor *tensor, const sb_init *init, sb_dtype dtype,
+                             sb_view_checker *checker) {
+    if (!sb_dtype_has_precision(dtype))
+        return 0;
+    if (init->primitive != SB_VIEW) {
+        double magnitude = usual_magnitude(init);
+        double made = sb_init_is_literal(init) ? magnitude : (float)magnitude;
+        return sb_precision_round(sb_dtypes[dtype].precision, made) == 0 ? magnitude : 0;
+    }
+    if (dtype != SB_F16) /* which alone has less range than the draws */
+        return 0;
+    sb_view_fault narrow = sb_view_check(checker, &init->view, tensor, dtype);
+    if (narrow.problem != SB_VIEW_FITS || narrow.low != 0 || narrow.high != 0)
+        return 0;
+    sb_view_fault wide = sb_view_check(checker, &init->view, tensor, SB_F32);
+    return wide.problem == SB_VIEW_FITS ? fmax(-wide.low, wide.high) : 0;
+}
+
+static sb_status check_underflow(const sb_plan *plan, const sb_entry *entry, size_t region,
+                                 sb_dtype dtype, sb_view_checker *checker, sb_error *error) {
+    const sb_init *init = sb_entry_init(entry, region);
+    double magnitude = lost_magnitude(&entry->tensor, init, dtype, checker);
+    bool is_meant = plan->underflow == SB_UNDERFLOW_AS_PLANNED ||
+                    (sb_init_is_literal(init) && entry->tensor.has_own_dtype);
+    if (magnitude == 0 || plan->underflow == SB_UNDERFLOW_ANYWHERE ||
+        (is_meant &&
+         lost_magnitude(&entry->tensor, init, sb_entry_dtype(entry, plan->dtype), checker) > 0))
         return SB_OK;
-    return SB_FAIL(error, SB_INVALID_LAYOUT, path,
-                   "values of about %g would underflow %s, and be zeros; use larger values%s",
-                   magnitude, drawn_name(dtype), dtype == SB_F16 ? ", or bf16 or f32" : "");
+    sb_error_set(error, SB_INVALID_LAYOUT, sb_entry_init_path(entry, region),
+                 "values of about %g would underflow %s, and be zeros; use larger values%s",
+                 magnitude, drawn_name(dtype),
+                 dtype == SB_F16 ? ", or bf16 or f32, if only as this tensor's \"dtype\"" : "");
+    return sb_blame_entry(SB_INVALID_LAYOUT, entry, error);
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): the depth of views is limited
@@ -128,13 +157,10 @@ sb_status sb_entry_check_dtype(const sb_plan *plan, const sb_entry *entry, sb_dt
         const sb_init *init = sb_entry_init(entry, region);
         const sb_path *path = sb_entry_init_path(entry, region);
         SB_TRY(sb_poll(error));
-        if (init->primitive == SB_VIEW) {
-            SB_TRY(check_view(plan, entry, region, dtype, checker, error));
-            continue;
-        }
-        SB_TRY(sb_blame_entry(check_overflow(init, dtype, path, error), entry, error));
-        if (!plan->may_underflow)
-            SB_TRY(sb_blame_entry(check_underflow(init, dtype, path, error), entry, error));
+        SB_TRY(init->primitive == SB_VIEW
+                   ? check_view(plan, entry, region, dtype, checker, error)
+                   : sb_blame_entry(check_overflow(init, dtype, path, error), entry, error));
+        SB_TRY(check_underflow(plan, entry, region, dtype, checker, error));
     }
     return SB_OK;
 }

@@ -27,6 +27,17 @@ void sb_plan_query(sb_plan_info *out, size_t size, const sb_plan *plan) {
     memcpy(out, &info, sb_least(size, sizeof info));
 }
 
+static void describe_inits(sb_tensor_info *info, const sb_entry *entry) {
+    sb_numerics saved = sb_numerics_enter();
+    sb_primitive_describe(info->init, sizeof info->init, &entry->tensor.init);
+    if (entry->lacks_values)
+        strcpy(info->init, "values that the plan does not hold");
+    if (info->part_count)
+        sb_primitive_describe(info->last_part_init, sizeof info->last_part_init,
+                              sb_entry_init(entry, info->part_count));
+    sb_numerics_leave(saved);
+}
+
 void sb_tensor_query(sb_tensor_info *out, size_t size, const sb_plan *plan, size_t index) {
     const sb_entry *entry = &plan->entries[index];
     sb_tensor_info info = {.name = entry->name,
@@ -47,14 +58,8 @@ void sb_tensor_query(sb_tensor_info *out, size_t size, const sb_plan *plan, size
                            .source_count = entry->source_count,
                            .is_view = sb_entry_is_view(entry),
                            .is_computed = entry->needs_seed};
-    sb_numerics saved = sb_numerics_enter();
-    sb_primitive_describe(info.init, sizeof info.init, &entry->tensor.init);
-    if (entry->lacks_values)
-        strcpy(info.init, "values that the plan does not hold");
-    if (info.part_count)
-        sb_primitive_describe(info.last_part_init, sizeof info.last_part_init,
-                              &entry->tensor.parts[info.part_count - 1].init);
-    sb_numerics_leave(saved);
+    if (size > offsetof(sb_tensor_info, init)) /* which takes most of the time */
+        describe_inits(&info, entry);
     memcpy(out, &info, sb_least(size, sizeof info));
 }
 
@@ -71,4 +76,18 @@ bool sb_entry_is_view(const sb_entry *entry) {
         has_view |= sb_entry_init(entry, region)->primitive == SB_VIEW;
     }
     return has_view;
+}
+
+bool sb_entry_is_token_table(const sb_entry *entry) {
+    static const char *const ENDINGS[] = {
+        ".embed_tokens.weight", ".embed_in.weight",       ".word_embeddings.weight",
+        ".wte.weight",          ".tok_embeddings.weight", ".token_embedding.weight",
+        ".tok_emb.weight",      ".shared.weight",         ".embed.weight"};
+    for (size_t i = 0; i < SB_COUNT(ENDINGS) && entry->tensor.rank == 2; i++) {
+        size_t length = sb_least(strlen(entry->name), strlen(ENDINGS[i]));
+        const char *end = strchr(entry->name, '\0') - length;
+        if (strcmp(end, ENDINGS[i]) == 0 || strcmp(entry->name, ENDINGS[i] + 1) == 0)
+            return true;
+    }
+    return false;
 }

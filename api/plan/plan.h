@@ -42,6 +42,13 @@ typedef struct sb_label {
     uint32_t entry;
 } sb_label;
 
+/* Where values that are too small for a dtype are zeros, and no error. */
+typedef enum sb_underflow {
+    SB_UNDERFLOW_NOWHERE,
+    SB_UNDERFLOW_AS_PLANNED, /* if they are so in the plan's own dtypes too */
+    SB_UNDERFLOW_ANYWHERE,
+} sb_underflow;
+
 struct sb_plan {
     sb_arena arena; /* holds all that the plan points to, but `entries` */
     sb_dtype dtype;
@@ -56,7 +63,7 @@ struct sb_plan {
     const size_t *hidden; /* those of the rest that are needed */
     size_t hidden_count;
     uint64_t computed_seed;
-    bool may_underflow; /* so that small values are zeros, and no error */
+    sb_underflow underflow;
 };
 
 static inline sb_dtype sb_entry_dtype(const sb_entry *entry, sb_dtype plan_dtype) {
@@ -83,6 +90,9 @@ static inline bool sb_init_draws(const sb_init *init) {
 
 /* Whether it has a view and draws nothing itself. */
 bool sb_entry_is_view(const sb_entry *entry);
+
+/* Whether it is an embedding with a row for each token, by the names that models give those. */
+bool sb_entry_is_token_table(const sb_entry *entry);
 
 /* Ends a failure's message with the tensor that it is about, since an index is hard to find in a
  * file. */

@@ -171,8 +171,12 @@ static sb_view_fault check_view(range *out, sb_view_checker *checker, const sb_v
 
 sb_view_fault sb_view_check(sb_view_checker *checker, const sb_view *view, const sb_tensor *owner,
                             sb_dtype dtype) {
-    range unused;
-    return check_view(&unused, checker, view, owner, dtype);
+    range values = EMPTY;
+    sb_view_fault fault = check_view(&values, checker, view, owner, dtype);
+    if (fault.problem == SB_VIEW_FITS)
+        return (sb_view_fault){.low = values.has_infinity ? -INFINITY : values.low,
+                               .high = values.high};
+    return fault;
 }
 
 void sb_view_checker_free(sb_view_checker *checker) {

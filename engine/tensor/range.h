@@ -6,7 +6,7 @@
 #include "engine/tensor/tensor.h"
 
 typedef enum sb_view_problem {
-    SB_VIEW_FITS,
+    SB_VIEW_FITS,          /* and its values lie from `low` to `high` */
     SB_VIEW_SOURCE_MISFIT, /* the source cannot itself be made in `dtype` */
     SB_VIEW_NOT_FLOAT,     /* a step or a conversion, from or to `dtype` */
     SB_VIEW_DOMAIN,        /* a step is not defined for all of `low` to `high` */

@@ -149,7 +149,9 @@ def check_pipeline_stage(url, rank, size):
 
 
 def check_placements(mesh):
-    plan = seedbed.Plan({"tensors": [{"name": "w", "shape": [7, 5, 3], "init": "kaiming_normal"}]})
+    plan = seedbed.Plan(
+        {"tensors": [{"name": "w", "shape": [7, 5, 3], "init": "kaiming_normal", "in_axis": 1}]}
+    )
     whole = torch.from_numpy(plan.numpy("w"))
     choices = [Replicate(), Shard(0), Shard(1), Shard(2)]
     for placements in [(a, b) for a in choices for b in choices]:

@@ -216,7 +216,7 @@ def test_gain_keeps_the_second_moment(name, gate):
         {"in_axis": -1, "out_axis": 0},
         {"in_axis": 0, "out_axis": [1, 2]},
         {"in_axis": [0, 1], "out_axis": [-2, -1]},
-        {"batch_axis": 0},
+        {"batch_axis": 0, "in_axis": -2},
         {"in_axis": 3, "out_axis": 1, "batch_axis": [0, 2]},
     ],
     ids=str,
@@ -241,7 +241,7 @@ def test_declared_axes_give_jaxs_fans(axes, mode):
         ("pytorch", [7], {"fan_in": 3, "fan_out": 5}, (3, 5)),
         ("keras", [3, 5, 8], {"groups": 4}, (15, 6)),
         ("matlab", [5, 8], {}, (8, 5)),
-        ("matlab", [3, 5, 8], {}, (15, 24)),
+        ("matlab", [3, 5, 8], {"in_axis": 1}, (15, 24)),
     ],
 )
 def test_documented_fans(framework, shape, keys, fans):
@@ -291,7 +291,8 @@ def test_orthogonal_like_the_frameworks(framework, shape):
     else:
         theirs, matrix = from_keras(keras_init.Orthogonal(3, seed=0), shape), (-1, shape[-1])
 
-    ours = array_of(shape, init("orthogonal", gain=3), framework)
+    in_axis = 1 if framework == "pytorch" else -2
+    ours = array_of(shape, init("orthogonal", gain=3), framework, in_axis=in_axis)
 
     for values in (ours, theirs):
         assert_orthogonal(values.reshape(matrix), gain=3)
@@ -383,12 +384,12 @@ def test_inexact_sparse_masks_a_kernel_by_independent_draws():
         ([12, 9], init("truncated_normal", std=1)),
         ([12, 9], init("log_uniform", low=0.001, high=0.1, inverse_softplus=True)),
         ([12, 9], "xavier_uniform"),
-        ([12, 9, 3], "kaiming_normal"),
+        ([12, 9, 3, 2], "kaiming_normal"),
         ([12, 9], "identity"),
         ([12, 9, 3], "dirac"),
         ([150, 70], "orthogonal"),
         ([70, 150], "orthogonal"),
-        ([12, 9, 3], "orthogonal"),
+        ([12, 9, 3, 2], "orthogonal"),
         ([12, 9, 3], "delta_orthogonal"),
         ([12, 9], init("sparse", sparsity=0.4)),
         ([12, 9, 3], init("sparse", sparsity=0.4, exact=False)),

@@ -116,10 +116,10 @@ def test_mixed_dtypes_are_aligned():
     ids=["usual", "f16 subnormals", "f32 subnormals", "f16 range", "constant"],
 )
 def test_other_floats_equal_torchs_cast_of_f32(dtype, init):
-    layout = layout_of(tensor("w", [1 << 20], init), version=1, dtype="f32")  # may underflow
+    plan = layout_of(tensor("w", [1 << 20], init), version=1)  # which may underflow its own dtype
 
-    single = safetensors.torch.load(generate(layout))["w"]
-    other = safetensors.torch.load(generate(layout, dtype=dtype))["w"]
+    single = safetensors.torch.load(generate(plan | {"dtype": "f32"}))["w"]
+    other = safetensors.torch.load(generate(plan | {"dtype": dtype}))["w"]
 
     assert bytes_of(other) == bytes_of(single.to(torch_dtype(dtype)))
 

@@ -43,19 +43,39 @@ uint64_t sb_axes_size(sb_axes axes, const uint64_t *shape) {
     return size;
 }
 
-bool sb_geometry_has_usual_kernel(const sb_geometry *geometry, const uint64_t *shape, size_t rank) {
-    sb_axes kernel = all_axes(rank) & ~(geometry->in | geometry->out | geometry->batch);
-    uint64_t channels = sb_axes_size(geometry->in, shape);
-    for (sb_axes rest = kernel; rest; rest &= rest - 1) {
-        uint64_t size = sb_axes_size(first_of(rest), shape);
-        sb_axes others = kernel & ~first_of(rest);
-        bool is_patch = channels <= 4 && (size == sb_axes_size(first_of(others), shape) ||
-                                          size == sb_axes_size(last_of(others), shape));
-        bool is_for_sound = channels <= 2 && !others && size <= 256;
-        if (size > 10 && size != 16 && (size % 2 == 0 || size > 63) && !is_patch && !is_for_sound)
-            return false;
-    }
-    return __builtin_popcount(kernel) <= 3;
+static sb_axes kernel_of(sb_geometry declared, size_t rank, sb_framework framework) {
+    sb_geometry g = sb_geometry_complete(declared, rank, framework);
+    return all_axes(rank) & ~(g.in | g.out | g.batch);
+}
+
+/* A stack has its layers, experts or heads first, and its matrices last. So trailing axes are a
+   kernel's if they are too small for a matrix. Leading ones can have any size, and only the
+   commonest, two small odd sizes, are trusted there. */
+static bool is_plain_kernel(sb_axes kernel, bool leads, uint64_t channels, const uint64_t *shape) {
+    enum { SMALL = 7, PATCH = 32, COLOURS = 3 };
+    uint64_t largest = 0;
+    for (sb_axes rest = kernel; rest; rest &= rest - 1)
+        largest = sb_most(largest, sb_axes_size(first_of(rest), shape));
+    int count = __builtin_popcount(kernel);
+    bool is_square = sb_axes_size(last_of(kernel), shape) ==
+                     sb_axes_size(last_of(kernel ^ last_of(kernel)), shape);
+    bool is_patch = is_square && channels <= COLOURS && largest <= PATCH;
+    if (leads)
+        return largest == 1 ||
+               (count == 2 &&
+                (is_patch || (largest <= SMALL && sb_axes_size(kernel, shape) % 2 == 1)));
+    return (count == 2 || count == 3) && (is_patch || largest <= SMALL);
+}
+
+bool sb_geometry_may_be_stack(sb_geometry declared, const uint64_t *shape, size_t rank,
+                              sb_framework framework) {
+    sb_axes kernel = kernel_of(declared, rank, framework);
+    if (!kernel || (declared.in && declared.out))
+        return false;
+    if (declared.in || declared.out || declared.groups)
+        return kernel != kernel_of((sb_geometry){.batch = declared.batch}, rank, framework);
+    sb_axes in = sb_geometry_complete(declared, rank, framework).in;
+    return !is_plain_kernel(kernel, kernel < in, sb_axes_size(in, shape), shape);
 }
 
 /* Into how many matrices some axes are cut. */

@@ -32,13 +32,14 @@ sb_geometry sb_geometry_complete(sb_geometry declared, size_t rank, sb_framework
 sb_geometry sb_geometry_with_fans(sb_geometry geometry, const uint64_t *shape, size_t rank,
                                   sb_framework framework);
 
+/* Whether axes that would count as a kernel's could as well be layers, experts or heads. */
+bool sb_geometry_may_be_stack(sb_geometry declared, const uint64_t *shape, size_t rank,
+                              sb_framework framework);
+
 /* The rest take a completed geometry. */
 
 /* The side that lists the channels of all groups. The other lists one group's. */
 sb_axes sb_geometry_grouped_axes(const sb_geometry *geometry, size_t rank, sb_framework framework);
-
-/* Whether the axes that are left for a kernel have sizes that convolutions have. */
-bool sb_geometry_has_usual_kernel(const sb_geometry *geometry, const uint64_t *shape, size_t rank);
 
 uint64_t sb_axes_size(sb_axes axes, const uint64_t *shape);
 

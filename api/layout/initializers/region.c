@@ -34,7 +34,7 @@ static sb_status misfit(const sb_region *region, const char *need, sb_error *err
                    SB_SHOW_SHAPE(shape.sizes, shape.rank), need);
 }
 
-static sb_status refuse_odd_kernel(const sb_region *region, sb_error *error) {
+static sb_status refuse_stack(const sb_region *region, sb_error *error) {
     const sb_tensor *tensor = &region->entry->tensor;
     sb_geometry g = sb_geometry_complete(region->geometry, tensor->rank, region->framework);
     extents kernel = {0};
@@ -43,11 +43,12 @@ static sb_status refuse_odd_kernel(const sb_region *region, sb_error *error) {
             kernel.sizes[kernel.rank++] = tensor->shape[axis];
     return SB_FAIL(
         error, SB_INVALID_LAYOUT, region->path,
-        "%s would take the shape %s for a convolution with a kernel of %s; say what the "
-        "axes mean with the tensor's \"in_axis\", \"out_axis\" and \"batch_axis\". If it "
-        "is a convolution, give \"in_axis\": %d",
+        "%s would take the shape %s for a convolution with a kernel of %s. If it stacks layers or "
+        "experts, give the tensor \"batch_axis\", and for heads a list as \"in_axis\" or "
+        "\"out_axis\". If it is a convolution, give \"%s\": %d",
         region->initializer->name, SB_SHOW_SHAPE(tensor->shape, tensor->rank),
-        SB_SHOW_SHAPE(kernel.sizes, kernel.rank), __builtin_ctz(g.in));
+        SB_SHOW_SHAPE(kernel.sizes, kernel.rank), region->geometry.in ? "out_axis" : "in_axis",
+        __builtin_ctz(region->geometry.in ? g.out : g.in));
 }
 
 static sb_status fit_variance(sb_init *out, const sb_region *region, sb_error *error) {
@@ -57,10 +58,10 @@ static sb_status fit_variance(sb_init *out, const sb_region *region, sb_error *e
     if ((in == 0 && initializer->mode != SB_FAN_OUT) ||
         (fan_out == 0 && initializer->mode != SB_FAN_IN))
         return misfit(region, "an input and an output axis, or \"fan_in\" and \"fan_out\"", error);
-    if (region->declared->has_odd_kernel &&
+    if (region->declared->may_be_stack &&
         ((region->geometry.fan_in == 0 && initializer->mode != SB_FAN_OUT) ||
          (region->geometry.fan_out == 0 && initializer->mode != SB_FAN_IN)))
-        return refuse_odd_kernel(region, error);
+        return refuse_stack(region, error);
     const double fans[] = {[SB_FAN_IN] = in,
                            [SB_FAN_OUT] = fan_out,
                            [SB_FAN_AVERAGE] = (in + fan_out) / 2,
@@ -118,6 +119,8 @@ static sb_status derive_matrices(sb_fitting *out, const sb_region *region, exten
         return misfit(region, "a matrix; for a convolution use dirac", error);
     if (shape->volume == 0)
         return SB_OK;
+    if (kernel && !at_centre && region->declared->may_be_stack)
+        return refuse_stack(region, error);
     if (at_centre) {
         out->inset_count = 1;
         memcpy(out->insets[0], region->box, shape->rank * sizeof *region->box);

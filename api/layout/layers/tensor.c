@@ -132,8 +132,7 @@ static sb_status read_geometry(sb_declared *declared, const sb_tensor *tensor,
     SB_TRY(read_fan(&out->fan_out, &given[FAN_OUT], error));
 
     sb_geometry g = sb_geometry_complete(*out, tensor->rank, framework);
-    declared->has_odd_kernel = !out->in && !out->out && !out->groups &&
-                               !sb_geometry_has_usual_kernel(&g, tensor->shape, tensor->rank);
+    declared->may_be_stack = sb_geometry_may_be_stack(*out, tensor->shape, tensor->rank, framework);
     sb_axes grouped = sb_geometry_grouped_axes(&g, tensor->rank, framework);
     SB_TRY(sb_check_divides(g.blocks, sb_axes_size(g.out, tensor->shape), &given[BLOCKS], error));
     uint64_t channels = sb_axes_size(grouped, tensor->shape) / (grouped == g.out ? g.blocks : 1);

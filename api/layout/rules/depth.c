@@ -40,6 +40,25 @@ static int compare(const void *left, const void *right) {
     return order ? order : (a->number < b->number) - (a->number > b->number);
 }
 
+/* The names have one prefix. If they start late, they are a pipeline's stage. If one repeat ends
+   before they do, another goes on from there. */
+static void measure_stack(const numbered *names, size_t count) {
+    uint64_t depth = names[0].number + 1;
+    bool are_depths = true; /* and not the numbers of something around the repeats */
+    for (size_t i = 0; i < count; i++)
+        are_depths &= names[i].declared->depth_count == 0 ||
+                      names[i].declared->depth_index == names[i].number;
+    for (size_t i = 0; i < count; i++) {
+        sb_declared *declared = names[i].declared;
+        if (declared->depth_count == 0) {
+            declared->depth_index = names[i].number;
+            declared->depth_count = depth;
+        }
+        declared->has_partial_depth =
+            are_depths && (names[count - 1].number > 1 || declared->depth_count < depth);
+    }
+}
+
 sb_status sb_depth_infer(sb_builder *builder, sb_error *error) {
     const sb_plan *plan = builder->plan;
     numbered *names = sb_arena_array(&builder->scratch, plan->entry_count, sizeof *names);
@@ -56,13 +75,10 @@ sb_status sb_depth_infer(sb_builder *builder, sb_error *error) {
         }
     }
     sb_sort(names, count, sizeof *names, compare);
-    for (size_t i = 0, largest = 0; i < count; i++) {
-        if (compare_prefixes(&names[i], &names[largest]) != 0)
-            largest = i;
-        if (names[i].declared->depth_count == 0) {
-            names[i].declared->depth_index = names[i].number;
-            names[i].declared->depth_count = names[largest].number + 1;
-        }
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && compare_prefixes(&names[first], &names[end]) == 0)
+            end++;
+        measure_stack(names + first, end - first);
     }
     return SB_OK;
 }

@@ -64,17 +64,21 @@ static double unless_zero(double value) { return value == 0 ? NAN : value; }
 static sb_status evaluate(double *out, const sb_rule *rule, const sb_builder *builder,
                           const sb_entry *entry, const sb_declared *declared, sb_error *error) {
     static const char DEPTH[] = "a layer, or a name with a number in it such as \"h.3.weight\"";
+    static const char WHOLE[] = "the whole stack, from its first layer on and in one \"repeat\"; "
+                                "write the model's depth as a number instead";
     static const char FANS[] = "a tensor with an input and an output axis, which a stack of "
                                "matrices names with \"in_axis\" and \"out_axis\"";
-    bool is_odd = declared->has_odd_kernel;
+    bool is_stack = declared->may_be_stack;
+    bool is_partial = declared->has_partial_depth;
     const sb_sequence *branch = declared->layer ? declared->layer->branch : NULL;
     const sb_scale_variable variables[] = {
-        {"L", unless_zero((double)declared->depth_count), DEPTH},
+        {"L", is_partial ? NAN : unless_zero((double)declared->depth_count),
+         is_partial ? WHOLE : DEPTH},
         {"l", declared->depth_count ? (double)declared->depth_index : NAN, DEPTH},
         {"R", unless_zero((double)builder->residual_count), "a residual block"},
         {"m", branch ? (double)branch->matrix_layer_count : NAN, "a layer in a residual branch"},
-        {"fan_in", unless_zero(is_odd ? declared->geometry.fan_in : entry->fan_in), FANS},
-        {"fan_out", unless_zero(is_odd ? declared->geometry.fan_out : entry->fan_out), FANS},
+        {"fan_in", unless_zero(is_stack ? declared->geometry.fan_in : entry->fan_in), FANS},
+        {"fan_out", unless_zero(is_stack ? declared->geometry.fan_out : entry->fan_out), FANS},
         rule->parameter,
     };
     return sb_expression_evaluate(out, rule->formula, SB_NAMES(variables),

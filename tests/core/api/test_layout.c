@@ -1,5 +1,6 @@
 /* Layouts as people write them: what is the same, and what is refused and how. */
 #include "api/file/footprint.h"
+#include "api/hub/model.h"
 #include "support/threads.h"
 #include "tests/support/check.h"
 
@@ -204,15 +205,42 @@ static void bad_layouts_are_refused_with_their_field(void **state) {
 }
 
 /* Release 0.1.0 gave zeros for it, and a plan's bytes are promised. */
-static void a_plan_may_still_underflow(void **state) {
+static void a_plan_may_underflow_only_its_own_dtypes(void **state) {
     (void)state;
-#define TINY "'tensors':[{'name':'w','shape':[1],'init':{'type':'uniform','low':0,'high':1e-9}}]}"
+    static const char *const TINY[] = {
+        "{'type':'uniform','low':0,'high':1e-9}", "{'type':'constant','value':1e-9}",
+        "{'type':'data','values':[1e-9]}", "{'type':'view','source':'s','map':[{'scale':1e-9}]}"};
     const sb_file_options *half = OPTIONS(.format = "raw", .dtype = "f16");
-    assert_blobs_equal(weights("{'version':1,'dtype':'f32'," TINY, half, 0), (blob){scratch(2), 2});
-    sb_file *file;
-    sb_plan *plan = parse("{" TINY);
-    assert_int_equal(sb_file_open(&file, plan, half, NULL), SB_INVALID_LAYOUT);
-    sb_plan_free(plan);
+    for (size_t i = 0; i < COUNT(TINY); i++) {
+        const char *rest = text("'tensors':[{'name':'w','shape':[1],'init':%s}],"
+                                "'sources':[{'name':'s','shape':[1],'init':'ones'}]}",
+                                TINY[i]);
+        assert_blobs_equal(weights(text("{'version':1,'dtype':'f16',%s", rest), half, 0),
+                           (blob){scratch(2), 2});
+        check_refusals(&(refusal){text("{'dtype':'f16',%s", rest), "/tensors/0/init", "underflow"},
+                       1, SB_INVALID_LAYOUT);
+        for (int is_plan = 0; is_plan < 2; is_plan++) {
+            sb_file *file;
+            uint16_t value;
+            sb_plan *plan = parse(text("{%s%s", is_plan ? "'version':1,'dtype':'f32'," : "", rest));
+            assert_int_equal(sb_file_open(&file, plan, half, NULL), SB_INVALID_LAYOUT);
+            sb_shard shard = {0, NULL, "f16", &value, sizeof value};
+            assert_int_equal(sb_shards_fill(&shard, 1, plan, 0, 1, NULL), SB_INVALID_LAYOUT);
+            shard.dtype = "bf16";
+            assert_int_equal(sb_shards_fill(&shard, 1, plan, 0, 1, NULL), SB_OK);
+            sb_plan_free(plan);
+        }
+    }
+}
+
+static void a_stored_model_opens_whatever_its_dtype_loses(void **state) {
+    (void)state;
+    const char *body = json("{'dtype':'f16','layout':{'version':1,'dtype':'f32','tensors':["
+                            "{'name':'w','shape':[1],'init':{'type':'normal','std':1e-9}}]}}");
+    sb_model model = {0};
+    assert_int_equal(sb_model_parse(&model, body, strlen(body), NULL, NULL), SB_OK);
+    assert_int_equal(sb_model_check_config(&model, NULL), SB_INVALID_LAYOUT);
+    sb_model_clear(&model);
 }
 
 static char *listed(const char *framework, const char *shape, const char *more) {
@@ -222,25 +250,32 @@ static char *listed(const char *framework, const char *shape, const char *more) 
 
 static void a_stack_is_not_taken_for_a_convolution(void **state) {
     (void)state;
-    static const char *const STACKS[][2] = {{"flax", "[12,256,8,32]"},  {"flax", "[512,8,64]"},
-                                            {"flax", "[24,768,3072]"},  {"flax", "[256,4,64]"},
-                                            {"pytorch", "[8,256,512]"}, {"pytorch", "[512,8,64]"},
-                                            {"keras", "[3,3,3,3,8,8]"}};
+    static const char *const STACKS[][2] = {
+        {"flax", "[12,256,8,32]"},     {"flax", "[512,8,64]"},      {"flax", "[8,768,3072]"},
+        {"flax", "[3,64,64]"},         {"flax", "[8,8,64,128]"},    {"flax", "[3,3,3,64,128]"},
+        {"pytorch", "[8,256,512]"},    {"pytorch", "[8,4096,16]"},  {"pytorch", "[10,256,17]"},
+        {"pytorch", "[12,3,768,768]"}, {"pytorch", "[4,512,8,16]"}, {"keras", "[3,3,3,3,8,8]"}};
     static const char *const KERNELS[][2] = {
         {"pytorch", "[64,3,7,7]"},    {"pytorch", "[768,3,32,32]"}, {"pytorch", "[768,3,2,14,14]"},
-        {"pytorch", "[128,1,31,31]"}, {"pytorch", "[512,256,16]"},  {"pytorch", "[80,1,251]"},
-        {"flax", "[3,3,3,64,128]"},   {"matlab", "[1,7,128,128]"}};
+        {"pytorch", "[128,1,31,31]"}, {"pytorch", "[64,64,1,7]"},   {"pytorch", "[64,32,4,4]"},
+        {"flax", "[3,3,64,128]"},     {"flax", "[16,16,3,768]"},    {"matlab", "[1,128,128]"}};
     for (size_t i = 0; i < COUNT(STACKS); i++) {
-        const char *layout = listed(STACKS[i][0], STACKS[i][1], "'init':'lecun_normal'");
-        check_refusals(&(refusal){layout, "/tensors/0/init", "\"batch_axis\""}, 1,
-                       SB_INVALID_LAYOUT);
-        static const char *const CURES[] = {("'init':" NORMAL), "'init':'lecun_normal','fan_in':9",
-                                            "'init':'lecun_normal','in_axis':1"};
-        for (size_t cure = 0; cure < COUNT(CURES); cure++)
-            sb_plan_free(parse(listed(STACKS[i][0], STACKS[i][1], CURES[cure])));
+        static const char *const AMBIGUOUS[] = {"'init':'lecun_normal'", "'init':'orthogonal'"};
+        for (size_t each = 0; each < COUNT(AMBIGUOUS); each++)
+            check_refusals(&(refusal){listed(STACKS[i][0], STACKS[i][1], AMBIGUOUS[each]),
+                                      "/tensors/0/init", "\"batch_axis\""},
+                           1, SB_INVALID_LAYOUT);
+        const char *const cures[] = {
+            ("'init':" NORMAL), "'init':'lecun_normal','fan_in':9",
+            text("'init':'lecun_normal','in_axis':%d", *STACKS[i][0] == 'p' ? 1 : -2)};
+        for (size_t cure = 0; cure < COUNT(cures); cure++)
+            sb_plan_free(parse(listed(STACKS[i][0], STACKS[i][1], cures[cure])));
     }
     for (size_t i = 0; i < COUNT(KERNELS); i++)
         sb_plan_free(parse(listed(KERNELS[i][0], KERNELS[i][1], "'init':'lecun_normal'")));
+    check_refusals(&(refusal){listed("flax", "[512,8,64]", "'init':'lecun_normal','in_axis':0"),
+                              "/tensors/0/init", "give \"out_axis\": 2"},
+                   1, SB_INVALID_LAYOUT);
     check_refusals(&(refusal){"{'tensors':[{'name':'w','shape':[8,256,512],'init':'ones'}],"
                               "'rules':[{'match':'w','scale':'1/sqrt(fan_in)'}]}",
                               "/rules/0/scale", "\"in_axis\""},
@@ -368,7 +403,8 @@ int main(void) {
         cmocka_unit_test(bad_json_is_refused_with_its_place),
         cmocka_unit_test(bad_layouts_are_refused_with_their_field),
         cmocka_unit_test(a_long_text_is_read_as_a_short_one_is),
-        cmocka_unit_test(a_plan_may_still_underflow),
+        cmocka_unit_test(a_stored_model_opens_whatever_its_dtype_loses),
+        cmocka_unit_test(a_plan_may_underflow_only_its_own_dtypes),
         cmocka_unit_test(a_stack_is_not_taken_for_a_convolution),
         cmocka_unit_test(one_block_covers_a_recurrent_layers_fused_matrix),
         cmocka_unit_test(resolving_can_be_cancelled_at_every_step),

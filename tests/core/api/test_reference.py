@@ -13,6 +13,7 @@ from harness import (
     DATA,
     FLOATS,
     INTEGERS,
+    CommandError,
     code_blocks,
     constant,
     generate,
@@ -222,7 +223,12 @@ def test_random_request_matches_the_reference(case):
     plan = random_plan(rng)
     options = random_options(rng, plan)
 
-    file = generate(plan, threads=rng.randint(1, 3), **options)
+    try:
+        file = generate(plan, threads=rng.randint(1, 3), **options)
+    except CommandError as error:
+        if "would underflow f16" not in str(error) or plan["dtype"] == "f16":
+            raise
+        file = generate(plan | {"dtype": options["dtype"]}, **options)  # as the changelog says
 
     assert plan_text_of(plan) == reference.plan_text(plan)
     assert file == reference.file_bytes(plan, **options)

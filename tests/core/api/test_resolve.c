@@ -48,7 +48,7 @@ static void names_resolve_to_these_primitives(void **state) {
         {INIT("[8,16]", "'Glorot-Uniform'"), INIT("[8,16]", "{'type':'uniform','bound':0.5}")},
         {INIT("[8,16]", "'he_normal'"), INIT("[8,16]", "{'type':'variance_scaling','scale':2}")},
         {INIT("[8,16]", "{'type':'he_uniform','slope':1}"), INIT("[8,16]", "'lecun_uniform'")},
-        {INIT("[6,2,3]", "'orthogonal'"),
+        {TENSOR("[6,2,3]", "'init':'orthogonal','in_axis':1"),
          INIT("[6,2,3]", "{'type':'orthogonal','view':[1,6,1,6]}")},
         {TENSOR("[3,8]", "'init':'identity','out_axis':1,'blocks':4"),
          INIT("[3,8]", "{'type':'diagonal','view':[1,3,4,2]}")},

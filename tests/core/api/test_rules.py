@@ -206,7 +206,7 @@ def test_a_formula_without_a_scale_is_refused(formula):
     ("layers", "indices", "counts"),
     [
         ([repeat("h", 3, linear("fc"))], [0, 1, 2], [3, 3, 3]),
-        ([repeat("h", 2, linear("fc"), start=5)], [5, 6], [7, 7]),
+        ([linear("h.0"), repeat("h", 2, linear("fc"), start=1)], [0, 1, 2], [3, 3, 3]),
         ([repeat("h", 2, repeat("e", 3, linear("fc")))], [0, 0, 0, 1, 1, 1], [2] * 6),
         ([linear("h.0"), linear("h.3.7"), linear("g.1")], [0, 3, 1], [4, 4, 2]),
         ([linear("a"), conv("b", 4, 4), linear("c")], [0, 0, 1], [2, 1, 2]),
@@ -216,6 +216,21 @@ def test_a_formula_without_a_scale_is_refused(formula):
 def test_depth_variables(layers, indices, counts):
     assert scales("l", layers=layers) == indices
     assert scales("L", layers=layers) == counts
+
+
+@pytest.mark.parametrize(
+    ("layers", "indices"),
+    [
+        ([repeat("h", 2, linear("fc"), start=5)], [5, 6]),
+        ([linear("h.5"), linear("h.6")], [5, 6]),
+        ([repeat("h", 1, linear("dense")), repeat("h", 2, linear("moe"), start=1)], [0, 1, 2]),
+    ],
+    ids=["a stage", "a stage by name", "two repeats"],
+)
+def test_part_of_a_stack_does_not_give_the_depth(layers, indices):
+    assert scales("l", layers=layers) == indices
+    rule = {"layer": "linear", "scale": "1/sqrt(2L)"}
+    assert_refused({"layers": layers, "rules": [rule]}, "depth as a number")
 
 
 def test_branch_variables():

@@ -142,7 +142,7 @@ def test_grow_keeps_the_corner_and_draws_the_rest(transfer, out, old, new, store
     layout, base = normals("w", shape=new), trained("w", shape=old, dtype=stored)
     corner = tuple(slice(size) for size in old)
 
-    said = transfer(layout, base, "--grow=w", "--seed=3")
+    said = transfer(layout, base, "--grow=w:append", "--seed=3")
 
     expected, padded = load(generate(layout, seed=3))["w"].copy(), np.zeros(new, np.float32)
     expected[corner] = padded[corner] = base["w"]
@@ -155,7 +155,7 @@ def test_grow_keeps_the_corner_and_draws_the_rest(transfer, out, old, new, store
 
 
 def test_verify_sees_a_change_in_or_beside_the_corner(transfer, out):
-    transfer(normals("w", shape=[4, 6]), trained("w"), "--grow=w")
+    transfer(normals("w", shape=[4, 6]), trained("w"), "--grow=w:append")
     start = data_start(out.read_bytes())
 
     for element, message in ((7, "its digest"), (5, "at element 5"), (23, "at element 23")):
@@ -170,8 +170,8 @@ def test_verify_sees_a_change_in_or_beside_the_corner(transfer, out):
 
 def test_a_grown_tensor_goes_into_shards_within_their_size(transfer, scratch):
     layout = normals("a", "b", "c", shape=[40, 4])
-    transfer(layout, trained("a", "b", "c"), "--grow=*")
-    flags = ("--base", scratch / "base.safetensors", "--grow=*", "--shard-size=1500")
+    transfer(layout, trained("a", "b", "c"), "--grow=*:append")
+    flags = ("--base", scratch / "base.safetensors", "--grow=*:append", "--shard-size=1500")
 
     seedbed("generate", scratch / "layout.json", *flags, "-o", scratch / "model")
 
@@ -188,6 +188,8 @@ def test_a_grown_tensor_goes_into_shards_within_their_size(transfer, scratch):
             [],
             "keep the old values with --grow, or to draw all that differ, give --redraw 'w'",
         ),
+        ([8, 4], ["--grow=w"], "put :append after"),
+        ([5, 4], ["--redraw=w:append"], "matches no tensor"),
         ([3, 5], ["--grow=w"], "must fit in the new one"),
         ([4, 4, 1], ["--grow=w"], "must fit in the new one"),
         ([5, 4], ["--grow=w", "--redraw=w"], "and so does --redraw"),
@@ -197,6 +199,23 @@ def test_a_grown_tensor_goes_into_shards_within_their_size(transfer, scratch):
 )
 def test_what_cannot_grow_is_refused(transfer, shape, flags, message):
     assert message in transfer(normals("w", "new", shape=shape), trained("w"), *flags, status=2)
+
+
+def test_only_a_vocabulary_grows_unasked(transfer, out):
+    def shapes(words, inner):
+        sizes = {"m.embed_tokens.weight": [words, 4], "head": [4, words], "bias": [words]}
+        return sizes | {"gate_up": [2 * inner, 4], "down": [4, inner]}
+
+    def layout(*sizes):
+        return layout_of(*(tensor(name, shape, normal()) for name, shape in shapes(*sizes).items()))
+
+    base = {name: trained(name, shape=shape)[name] for name, shape in shapes(10, 3).items()}
+
+    for grow in ("*", "*,down:append"):
+        said = transfer(layout(12, 5), base, f"--grow={grow}", status=2)
+        assert 'axis 0 of "gate_up" grows from 6 to 10' in said
+    transfer(layout(12, 3), base, "--grow=*")
+    np.testing.assert_array_equal(load_file(out)["head"][:, :10], base["head"])
 
 
 def related(*inits):
@@ -219,7 +238,7 @@ def test_copies_take_the_values_of_whichever_the_base_has(transfer, out, name):
 def test_a_copy_grows_with_its_source(transfer, out):
     base = trained("w", shape=(3, 4))
 
-    transfer(related(view("w")), base, "--grow=w")
+    transfer(related(view("w")), base, "--grow=w:append")
 
     np.testing.assert_array_equal(load_file(out)["v0"], load_file(out)["w"])
     np.testing.assert_array_equal(load_file(out)["v0"][:3], base["w"])

@@ -107,6 +107,11 @@ def llama(depth=2, *, tied=False, dtype="bf16"):
     )
 
 
+def changed(layout, old, new):
+    return json.loads(json.dumps(layout).replace(old, new))
+
+
+DENSE = changed(llama(), "experts.0", "down_proj")
 CONFIG = {
     "architectures": ["LlamaForCausalLM"],
     "num_hidden_layers": 2,
@@ -132,6 +137,11 @@ QUANTISED = {"quantization_config": {"quant_method": "gptq", "bits": 4}}
         (llama(), {"vocab_size": 11}, '"vocab_size": 11'),
         (llama(), {"hidden_size": 8}, '"model.embed_tokens.weight" is [10, 4]'),
         (llama(tied=True), {}, "no head"),
+        (changed(llama(3), "layers.1.", "layers.0.x."), {"num_hidden_layers": 3}, "no layer 1"),
+        (llama(), {"num_local_experts": 4}, "has 3 experts"),
+        (llama(), {"architectures": ["LlamaForSequenceClassification"]}, "no such head"),
+        (DENSE, {"mlp_bias": True}, "no bias beside"),
+        (DENSE, {"intermediate_size": 5}, "a size of 5, but the layout has [6, 4]"),
     ],
 )
 def test_a_config_of_another_model_is_refused(scratch, start_daemon, layout, config, message):
@@ -149,7 +159,8 @@ def test_a_config_of_another_model_is_refused(scratch, start_daemon, layout, con
 @pytest.mark.parametrize(
     ("layout", "config"),
     [
-        (llama(), {}),
+        (llama(), {"num_local_experts": 3}),
+        (DENSE, {"mlp_bias": False, "intermediate_size": 4}),
         (llama(3), {"num_nextn_predict_layers": 1}),
         (llama(tied=True), {"tie_word_embeddings": True}),
         (llama(dtype="i32"), QUANTISED),
@@ -161,6 +172,15 @@ def test_a_config_that_may_be_right_is_taken(tmp_path, layout, config):
     folder = write(tmp_path / "files", {"config.json": json.dumps(CONFIG | config)})
 
     assert "took      config.json" in publish(folder, saved(layout, tmp_path / "l.json")).stderr
+
+
+def test_a_dtype_that_loses_a_tensor_is_refused(start_daemon):
+    tiny = tensor("w", [4], {"type": "normal", "std": 1e-9})
+    body = {"layout": layout_of(tiny, version=1, dtype="f32"), "dtype": "f16"}
+
+    status, _, answer = ask(start_daemon(), "PUT", "/v1/models/lab/m", body)
+
+    assert (status, b"underflow f16" in answer) == (400, True)
 
 
 def test_a_missing_vocabulary_is_named(tmp_path):

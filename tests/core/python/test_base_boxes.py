@@ -29,7 +29,7 @@ def test_a_random_box_is_that_part_of_the_whole(scratch, case):
     whole = plan.numpy("w", 5, dtype=wanted)
     whole[tuple(slice(size) for size in old)] = values.astype(wanted)
 
-    source = based(scratch, plan, {"w": values}, grow="w")
+    source = based(scratch, plan, {"w": values}, grow="w:append")
 
     for _ in range(6):
         spans = (sorted(rng.choices(range(size + 1), k=2)) for size in shape)

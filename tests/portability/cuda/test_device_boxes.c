@@ -15,7 +15,7 @@ static const struct {
               {"i16", 2}, {"i32", 4},  {"i64", 8}, {"bool", 1}};
 enum { FLOAT_DTYPES = 4 };
 
-#define PLAN "'version':1,'dtype':'f32'," /* whose values may underflow a dtype */
+#define PLAN "'version':1,'dtype':'f16'," /* whose values may underflow, as they do in f16 */
 
 /* The exact masks come last, since they need two axes. */
 /* NOLINTBEGIN(bugprone-suspicious-missing-comma) */
