@@ -5,7 +5,7 @@ import itertools
 import os
 import threading
 from array import array
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from ctypes import POINTER, c_char, c_char_p, c_double, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
@@ -201,9 +201,19 @@ plan_free = plain("sb_plan_free", None, c_void_p)
 plan_text = fallible("sb_plan_text", c_void_p, c_char_p, c_void_p)
 plan_describe = query("sb_plan_query", PlanInfo, c_void_p)
 tensor_describe = query("sb_tensor_query", TensorInfo, c_void_p, c_size_t)
+_tensor_query = plain("sb_tensor_query", None, c_void_p, c_size_t, c_void_p, c_size_t)
 tensor_find = fallible("sb_tensor_find", c_void_p, c_void_p, c_char_p)
 shard_slice = fallible("sb_shard_slice", c_void_p, c_void_p, c_void_p, c_size_t, c_char_p)
 shards_fill = fallible("sb_shards_fill", c_void_p, c_size_t, c_void_p, c_uint64, c_uint)
+
+
+def tensor_heads(plan: c_void_p, numbers: Iterable[int]) -> Iterator[TensorInfo]:
+    """One struct, filled for each tensor in turn, up to the texts that are slow to write."""
+    info, size = TensorInfo(), TensorInfo.init.offset
+    address = ctypes.addressof(info)
+    for number in numbers:
+        _tensor_query(address, size, plan, number)
+        yield info
 
 
 def c_string(text: str) -> bytes:
@@ -243,7 +253,6 @@ def pack(shards: Sequence[ShardFields]) -> "ctypes.Array[Shard]":
                 bounds += span
         words += (tensor, 0, _dtype_name(dtype)[0], address, size)
     memory = array("Q", words + bounds)
-    first_bound = memory.buffer_info()[0] + len(words) * memory.itemsize
     for field, bound in boxed:
-        memory[field] = first_bound + bound * memory.itemsize
+        memory[field] = memory.buffer_info()[0] + (len(words) + bound) * memory.itemsize
     return (Shard * len(shards)).from_buffer(memory)

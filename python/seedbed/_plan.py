@@ -1,4 +1,6 @@
-"""Plans, and their weights as NumPy arrays."""
+"""Plans, and their weights as NumPy arrays. NumPy is imported when it is first needed."""
+
+from __future__ import annotations
 
 import ctypes
 import operator
@@ -7,17 +9,18 @@ import stat
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from types import EllipsisType
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _library as c
 from ._library import Box, Error, ShardFields
 from ._source import Source, layout_text, promised_id
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import DTypeLike, NDArray
 
 Index = int | slice | EllipsisType
 
@@ -34,18 +37,19 @@ class Tensor(NamedTuple):
     number: int  # its place in the plan
 
 
-@cache
 def _plan_dtype(spelling: str) -> str | None:
+    layout = {"tensors": [{"name": "x", "shape": [], "init": "zeros", "dtype": spelling}]}
     try:
-        return Plan({"tensors": [{"name": "x", "shape": [], "init": "zeros", "dtype": spelling}]})[
-            "x"
-        ].dtype
+        return Plan(layout)["x"].dtype
     except Error:
         return None
 
 
-def numpy_dtype(dtype: DTypeLike) -> np.dtype[Any]:
-    """NumPy's type for one of a layout's spellings, which win over its own: "i8" is one byte."""
+@lru_cache(typed=True)
+def numpy_dtype(dtype: DTypeLike) -> tuple[np.dtype[Any], str]:
+    """NumPy's type and its name. A layout's spellings win over NumPy's: "i8" is one byte."""
+    import numpy as np
+
     name = _plan_dtype(dtype) if isinstance(dtype, str) else None
     if name == "bf16":
         try:
@@ -56,11 +60,12 @@ def numpy_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     elif name:
         dtype = _NUMPY_KINDS.get(name[0], name[0]) + name[1:]
     try:
-        return np.dtype(dtype).newbyteorder("=")
+        found = np.dtype(dtype).newbyteorder("=")
     except TypeError:
         raise Error(
             f'dtype: expected a name such as "f32" or a NumPy type, got {dtype!r}'
         ) from None
+    return found, found.name
 
 
 def slice_text(index: str | Index | tuple[Index, ...]) -> str:
@@ -69,8 +74,9 @@ def slice_text(index: str | Index | tuple[Index, ...]) -> str:
     if isinstance(index, tuple):
         return ",".join(map(slice_text, index)) or "..."
     if isinstance(index, slice):
-        bounds = [index.start, index.stop, *([] if index.step in (None, 1) else [index.step])]
-        return ":".join("" if bound is None else str(bound) for bound in bounds)
+        start, stop = index.start, index.stop
+        text = f"{'' if start is None else start}:{'' if stop is None else stop}"
+        return text if index.step in (None, 1) else f"{text}:{index.step}"
     return "..." if index is ... else str(operator.index(index))
 
 
@@ -108,7 +114,7 @@ def checked_seed(seed: int) -> int:
 
 
 def checked_threads(threads: int | None) -> int:
-    return _whole_number(threads or 0, "threads", c.MOST_THREADS)
+    return _whole_number(threads, "threads", c.MOST_THREADS) if threads else 0
 
 
 class Plan:
@@ -117,7 +123,7 @@ class Plan:
     `source` is a path, a plan's URL, a dict, JSON text, or another plan.
     """
 
-    def __init__(self, source: "Source | Plan") -> None:
+    def __init__(self, source: Source | Plan) -> None:
         text = layout_text(source.text if isinstance(source, Plan) else source)
         self._handle = ctypes.c_void_p()
         c.plan_parse(ctypes.byref(self._handle), text, len(text))
@@ -167,6 +173,8 @@ class Plan:
 
     def __getitem__(self, name: str) -> Tensor:
         """The tensor with this name or alias."""
+        if known := vars(self).get("tensors", {}).get(name):
+            return known  # type: ignore[no-any-return]
         number = ctypes.c_size_t()
         c.tensor_find(ctypes.byref(number), self._handle, c.c_string(name))
         return self._describe(number.value)
@@ -187,12 +195,13 @@ class Plan:
         threads: int | None = None,
     ) -> NDArray[Any]:
         """One tensor's weights, or a slice of them such as ":,512:1024" or `np.s_[:128]`."""
-        tensor = self[name]
-        box, shape = self._cut(tensor, slice_text(slice))
-        out = np.empty(shape, numpy_dtype(tensor.dtype if dtype is None else dtype))
-        self._fill(
-            [(tensor.number, box, out.dtype.name, out.ctypes.data, out.nbytes)], seed, threads
-        )
+        import numpy as np
+
+        tensor, text = self[name], slice_text(slice)
+        box, shape = (None, tensor.shape) if text == "..." else self._cut(tensor, text)
+        kind, kind_name = numpy_dtype(tensor.dtype if dtype is None else dtype)  # type: ignore[arg-type]
+        out = np.empty(shape, kind)
+        self._fill([(tensor.number, box, kind_name, out.ctypes.data, out.nbytes)], seed, threads)
         return out
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -237,18 +246,16 @@ class Plan:
         return box, [b - a for axis, (a, b) in enumerate(box) if not dropped.value >> axis & 1]
 
     def _describe(self, number: int) -> Tensor:
-        info = c.tensor_describe(self._handle, number)
-        count = info.alias_count
-        return Tensor(
-            info.name.decode(),
-            tuple(info.shape[: info.rank]),
-            info.dtype.decode(),
-            tuple(map(bytes.decode, info.aliases[:count])) if count else (),
-            number,
-        )
+        return self._describe_each(range(number, number + 1)).popitem()[1]
 
     def _describe_each(self, numbers: range) -> dict[str, Tensor]:
-        return {tensor.name: tensor for tensor in map(self._describe, numbers)}
+        tensors = {}
+        for number, info in zip(numbers, c.tensor_heads(self._handle, numbers), strict=True):
+            name, count = info.name.decode(), info.alias_count
+            aliases = tuple(map(bytes.decode, info.aliases[:count])) if count else ()
+            fields = name, tuple(info.shape[: info.rank]), info.dtype.decode(), aliases, number
+            tensors[name] = tuple.__new__(Tensor, fields)  # which runs no Python code
+        return tensors
 
 
 def as_plan(plan: Plan | Source) -> Plan:

@@ -1,5 +1,7 @@
 """Probing and calibrating a layout, as seedbed_probe.h declares it."""
 
+from __future__ import annotations
+
 import ctypes
 import enum
 import io
@@ -8,16 +10,16 @@ import os
 from collections.abc import Callable
 from ctypes import POINTER, c_char_p, c_size_t, c_uint, c_uint64, c_void_p
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from numpy.typing import ArrayLike
+from typing import TYPE_CHECKING, Any
 
 from . import _library as c
 from ._plan import _whole_number, checked_seed, checked_threads
 from ._source import Source, layout_text
 
-Batch = ArrayLike | os.PathLike[str]
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    Batch = ArrayLike | os.PathLike[str]
 
 
 class _Options(ctypes.Structure):
@@ -103,6 +105,8 @@ def diagnose(measured: dict[str, Any]) -> Report:
 def _npy_bytes(batch: Batch) -> bytes:
     if isinstance(batch, str | os.PathLike):
         return Path(batch).expanduser().read_bytes()
+    import numpy as np  # slow, and seldom needed
+
     file = io.BytesIO()
     np.save(file, np.asarray(batch), allow_pickle=False)
     return file.getvalue()

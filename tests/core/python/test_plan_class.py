@@ -155,9 +155,9 @@ def test_other_threads_run_during_a_fill():
     assert out[-1, -1]
 
 
-def test_importing_needs_only_numpy():
+def test_importing_loads_no_array_library():
     script = "import seedbed, sys; print(*{'numpy', 'torch', 'jax', 'ml_dtypes'} & {*sys.modules})"
-    assert run(sys.executable, "-c", script) == b"numpy\n"
+    assert run(sys.executable, "-c", script) == b"\n"
 
 
 def test_save_replaces_a_file_whole_or_not_at_all(tmp_path):
