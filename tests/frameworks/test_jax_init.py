@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
-from harness import layer, layout_of, post_plan, run, tensor, weights_of
+from harness import constant, layer, layout_of, post_plan, run, tensor, weights_of
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -81,10 +81,20 @@ def test_only_the_devices_boxes_are_made_and_each_once(monkeypatch):
     plan, boxes = seedbed.Plan(layout_of(tensor("w", [8, 6], "ones"))), []
     real = plan._fill
     monkeypatch.setattr(
-        plan, "_fill", lambda shards, *rest: (boxes.append(shards[0][1]), real(shards, *rest))
+        plan,
+        "_fill",
+        lambda shards, *rest: (boxes.extend(s[1] for s in shards), real(shards, *rest)),
     )
     seedbed.jax.init(plan, shardings=NamedSharding(mesh_of(2, 2), P(None, "y")))
     assert sorted(boxes) == [((0, 8), (0, 3)), ((0, 8), (3, 6))]
+
+
+def test_arrays_are_the_same_in_batches_of_any_size(monkeypatch):
+    for size in (1, 1300, 1 << 20):
+        monkeypatch.setattr("seedbed.jax._init._BATCH_BYTES", size)
+        tree = seedbed.jax.init(PLAN, shardings=dict.fromkeys(PLAN))
+        for name, array in tree.items():
+            np.testing.assert_array_equal(array, PLAN.numpy(name), strict=True)
 
 
 def test_an_abstract_model_gives_the_structure_and_the_dtypes():
@@ -129,6 +139,7 @@ def test_scalars_empty_tensors_and_wide_integers():
         (LAYOUT, {"a": None, "b": None, "c": P()}, "no tensor 'c'"),
         (LAYOUT, {"x": {"a": None}, "y": {"a": None}}, "'x.a' and 'y.a' would both get"),
         (LAYOUT, {"a.bias": jax.ShapeDtypeStruct([5], "f")}, r"'a.bias' has the shape \(5,\)"),
+        (layout_of(tensor("w", [1], constant(2**40), dtype="i64")), None, "i32"),
         (layout_of(tensor("w", [6], "ones")), NamedSharding(mesh_of(4, 1), P("x")), "shard 'w'"),
         (
             layout_of(tensor("w", [], "ones"), tensor("w.b", [], "ones")),

@@ -11,7 +11,7 @@ import pytest
 from flax import nnx
 from harness import assert_orthogonal, assert_same_distribution, layer
 from jax.nn import initializers
-from jax.random import normal, split, truncated_normal, uniform
+from jax.random import bernoulli, normal, split, truncated_normal, uniform
 
 import seedbed
 import seedbed.jax
@@ -34,11 +34,18 @@ def assert_like_jax(init):
     assert ours.keys() == theirs.keys()
     for name, values in theirs.items():
         assert ours[name].dtype == values.dtype
-        assert_same_distribution(ours[name], values, name)
-        assert np.ptp(values) == 0 or (ours[name] != other[name]).any(), name
+        for part in (np.real, np.imag):
+            assert_same_distribution(part(ours[name]), part(values), name)
+        assert len(np.unique(values)) == 1 or (ours[name] != other[name]).any(), name
 
 
 SHAPE = (3, 40, 50)
+
+
+def of_two(make):
+    return lambda key: make(*split(key))
+
+
 ONE_ARRAY = {
     "lecun": lambda key: initializers.lecun_normal()(key, SHAPE),
     "he, in bf16": lambda key: initializers.he_uniform()(key, SHAPE).astype(jnp.bfloat16),
@@ -46,7 +53,33 @@ ONE_ARRAY = {
     "bounds": lambda key: uniform(key, SHAPE, minval=2, maxval=5),
     "log of a uniform": lambda key: jnp.log(uniform(key, SHAPE, minval=1, maxval=16)),
     "clipped": lambda key: jnp.clip(normal(key, SHAPE), -1, 0.5),
-    "mask": lambda key: jax.random.bernoulli(key, 0.3, SHAPE).astype(jnp.float32),
+    "mask": lambda key: bernoulli(key, 0.3, SHAPE).astype(jnp.float32),
+    "a mask times a draw": of_two(lambda a, b: bernoulli(a, 0.2, SHAPE) * normal(b, SHAPE) / 3),
+    "a draw where a mask": of_two(
+        lambda a, b: jnp.where(uniform(a, SHAPE) >= 0.2, 0, uniform(b, SHAPE, jnp.bfloat16) + 1)
+    ),
+    "a scaled mask for each layer": lambda key: jax.vmap(
+        of_two(lambda a, b: normal(b, SHAPE) * (~bernoulli(a, 0.25, SHAPE) / 0.75))
+    )(split(key)),
+    "two values": lambda key: jnp.where(bernoulli(key, 0.3, SHAPE), -0.1, 0.7),
+    "signs": lambda key: jax.random.rademacher(key, SHAPE, jnp.float32),
+    "a triangle": lambda key: jnp.tril(normal(key, SHAPE)),
+    "a fixed mask": lambda key: normal(key, (90, 90)) * (1 - jnp.eye(90)),
+    "near the identity": lambda key: jnp.eye(90) + normal(key, (90, 90)) / 100,
+    "exponential": lambda key: jax.random.exponential(key, SHAPE),
+    "gumbel": lambda key: jax.random.gumbel(key, SHAPE),
+    "powers": lambda key: (10 ** uniform(key, SHAPE, minval=-1)) ** 0.5,
+    "a recurrent unit's decay": lambda key: jnp.log(-0.5 * jnp.log(uniform(key, SHAPE))),
+    "complex": lambda key: initializers.normal(0.1)(key, SHAPE, jnp.complex64),
+    "complex, in Equinox": lambda key: eqx.nn.Linear(80, 80, dtype=jnp.complex64, key=key).weight,
+    "complex, from unlike parts": of_two(
+        lambda a, b: jax.lax.complex(uniform(a, SHAPE), normal(b, SHAPE)).conj().T * 2j + 1
+    ),
+    "complex, with one part drawn": lambda key: -0.5 + 1j * uniform(key, SHAPE),
+    "complex, with a mask for each part": of_two(
+        lambda a, b: bernoulli(a, 0.3, SHAPE) * 1.0 + 1j * bernoulli(b, 0.3, SHAPE)
+    ),
+    "complex, with nothing left of the draw": lambda key: normal(key, SHAPE) * 0j + (2 + 2j),
     "step bias": lambda key: (
         (dt := jnp.exp(uniform(key, SHAPE) * 4 - 7)) + jnp.log(-jnp.expm1(-dt))
     ),
@@ -73,14 +106,54 @@ def test_an_array_has_jaxs_distribution(name):
     assert_like_jax(lambda key: {"w": ONE_ARRAY[name](key)})
 
 
+def initializer(name, dtype):
+    arguments = {"constant": [0.3], "variance_scaling": [2, "fan_geo_avg", "normal"]}.get(name, [])
+    found = getattr(initializers, name)
+    function = found if name in ("zeros", "ones") else found(*arguments)
+    return lambda key: {"w": function(key, SHAPE, dtype)}
+
+
+@pytest.mark.parametrize("name", [name for name in dir(initializers) if name[0].islower()])
+def test_each_of_jaxs_initializers_is_right_or_refused(name):
+    assert_like_jax(initializer(name, jnp.float32))
+    if name in ("constant", "normal", "ones", "variance_scaling", "zeros"):
+        assert_like_jax(initializer(name, jnp.complex64))
+    elif name not in ("uniform", "truncated_normal"):  # which JAX refuses
+        with pytest.raises(seedbed.Error, match="cannot plan 'w'"):
+            seedbed.jax.trace(initializer(name, jnp.complex64))
+
+
+def test_a_map_never_meets_the_end_that_a_uniform_leaves_out():
+    plan = seedbed.jax.trace(lambda key: [jnp.floor(4 * uniform(key, (9999,), jnp.bfloat16))])
+
+    assert np.unique(plan.numpy("0", dtype="f32")).tolist() == [0, 1, 2, 3]
+
+
 def test_what_is_not_random_is_exact():
     def init(_):
-        table = jnp.sin(jnp.arange(12.0).reshape(3, 4))
+        table, counts = jnp.sin(jnp.arange(12.0).reshape(3, 4)), jnp.arange(-3, 9).reshape(3, 4)
         mask = jnp.where(jnp.tri(3, dtype=bool), 0, -jnp.inf)
-        return [table, mask, jnp.eye(3, 5) * 2, -jnp.eye(2), jnp.arange(3), jnp.zeros((0, 2))]
+        return [
+            *(table, mask, jnp.eye(3, 5) * 2, -jnp.eye(2), jnp.zeros((0, 2)), table * (1 + 2j)),
+            *(counts // 2, (table * 1e10).astype(int), counts.astype(jnp.uint8) * 99 ^ 5),
+            *(jnp.sqrt(abs(table)).astype(jnp.bfloat16) * 3, (table < 0) | ~(counts != 2)),
+        ]
 
     for ours, theirs in zip(seeded(init), init(KEY), strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+@pytest.mark.parametrize("is_wide", [False, True])
+@pytest.mark.parametrize("is_partitionable", [False, True])
+def test_keys_are_jaxs_own(is_wide, is_partitionable):
+    def init(_):
+        keys = split(jax.random.key(-(5 << 32) - 7 if is_wide else -7), (2, 3))
+        return [jax.vmap(jax.vmap(jax.random.fold_in), (0, None))(keys, jnp.array([0, 9, -1]))]
+
+    with jax.enable_x64(is_wide), jax.threefry_partitionable(is_partitionable):
+        plan, expected = seedbed.jax.trace(init), jax.random.key_data(init(KEY)[0])
+
+    np.testing.assert_array_equal(plan.numpy(*plan.unsaved), expected, strict=True)
 
 
 def test_orthogonal_matrices_stay_orthogonal():
@@ -124,6 +197,8 @@ def program_of(seed):
             lambda x: jnp.tile(x, (1, 2)),
             lambda x: jnp.pad(x, ((1, 0), (0, 2))),
             lambda x: x.at[0].set(x[-1]),
+            lambda x: jnp.where(jnp.tri(*x.shape, dtype=bool), x, -x[::-1]),
+            lambda x: (x[::-1] * 2j + x).conj().T.imag,
             lambda x: x.at[:, :1].multiply(4),
             lambda x: jnp.concatenate([x, normal(keys[pick.randrange(4)], x.shape)], 1),
             lambda x: jax.lax.scan(lambda c, row: (row, c), x[0], x, reverse=True)[1],
@@ -150,6 +225,16 @@ def test_a_random_program_keeps_every_relation_and_adds_none(seed):
     assert relations(seeded(init)) == relations(jax.jit(init)(KEY))
 
 
+@pytest.mark.parametrize("axes", [(0, 0), (1, 0), (0, 1), (1, 1)])
+def test_each_key_under_nested_vmaps_fills_its_own_place(axes):
+    def init(key):
+        keys = split(key, (2, 2, 2))
+        stack = jax.vmap(jax.vmap(jax.vmap(lambda k: normal(k, (3,))), axes[0]), axes[1])(keys)
+        return [stack, *(normal(each, (3,)) for each in keys.ravel())]
+
+    assert relations(seeded(init)) == relations(jax.jit(init)(KEY))
+
+
 def test_a_copy_leaves_its_source_as_it_would_be_alone():
     def init(key):
         return {"online": normal(key, (8, 4)), "target": normal(key, (8, 4))}
@@ -166,6 +251,16 @@ def test_a_copy_leaves_its_source_as_it_would_be_alone():
         (lambda key: (w := normal(key, (4,))) / jnp.linalg.norm(w), "reduce_sum"),
         (lambda key: normal(key, (4,)) + normal(split(key)[0], (4,)), "two random arrays"),
         (lambda key: jnp.stack([normal(key, (4,)), uniform(key, (4,))]), "split the key"),
+        (of_two(lambda a, b: normal(a, (4,)) * normal(b, (4,))), "two random arrays"),
+        (of_two(lambda a, b: bernoulli(a, 0.5, (4, 1)) * normal(b, (4, 4))), "nothing else"),
+        (of_two(lambda a, b: jnp.stack([m := bernoulli(a), m * normal(b)])), "nothing else"),
+        (lambda key: (w := uniform(key, (4,))) * (w > 0.5), "nothing else"),
+        (lambda key: jnp.where(bernoulli(key), 1, normal(split(key)[0])), "a random choice"),
+        (lambda key: normal(key, (4,), jnp.complex64) * (1 + 1j), "two random arrays"),
+        (lambda key: jnp.exp(1j * uniform(key, (4,))), "`exp` of complex"),
+        (lambda key: truncated_normal(key, -jnp.arange(1, 4), 2), "two plain numbers"),
+        (lambda key: normal(key, (1 << 15,)) * jnp.arange(1 << 15), "pieces"),
+        (lambda _: jnp.arange((1 << 24) + 1), "literal values"),
         (lambda key: jax.random.gamma(key, 2.0, (4,)), "not made from a uniform"),
         (lambda key: jax.random.permutation(key, 4), "not made from a uniform"),
         (lambda key: jax.random.key_data(key) / 7, "of a key"),
@@ -181,7 +276,14 @@ def test_numpys_generator_is_refused():
     with pytest.raises(seedbed.Error, match="NumPy"):
         seedbed.jax.trace(lambda _: {"w": jnp.asarray(np.random.normal(size=3))})
     with pytest.raises(seedbed.Error, match="other numbers for the same key"):
-        seedbed.jax.trace(lambda _: {"w": np.random.default_rng().normal(size=3)})
+        seedbed.jax.trace(lambda key: [normal(key), np.random.default_rng().normal(size=3)])
+
+
+def test_a_model_that_was_built_beforehand_is_refused():
+    model = nnx.Linear(4, 4, rngs=nnx.Rngs(0))
+
+    with pytest.raises(seedbed.Error, match="build the model inside init"):
+        seedbed.jax.trace(lambda _: nnx.state(model))
 
 
 # Libraries
@@ -251,6 +353,19 @@ def test_nnx_with_generator_state():
     assert_like_jax(init)
     assert masks(1) == masks(1)
     assert len({*masks(1), *masks(2), *masks(1 + 2**32)}) == 6
+
+
+def test_nothing_is_compiled(caplog):
+    def init(key):
+        linen = Scanned().init(key, jnp.ones((1, 5), int))
+        return linen, nnx.state(Stacked(nnx.Rngs(0))), eqx.nn.Linear(4, 4, key=key)
+
+    jax.clear_caches()
+    with jax.log_compiles():
+        seedbed.jax.init(seedbed.jax.trace(init))
+        assert "Compiling" not in caplog.text
+        jnp.ones(3)
+        assert "Compiling" in caplog.text
 
 
 def test_equinox_with_functions_and_empty_places():

@@ -1,28 +1,89 @@
 """A plan's weights as a tree of JAX arrays, with each device's box made alone."""
 
+import hashlib
+import itertools
 import math
-from collections.abc import Iterable
-from functools import cache, cached_property
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec, Sharding
 from jax.typing import DTypeLike
-from numpy.typing import NDArray
 
-from .._library import Box, Error, listed
+from .._library import Box, Error, ShardFields, listed
 from .._plan import Plan, Tensor, as_plan, numpy_dtype
 from .._source import Source
 
 KEY_MARK = "#key:"  # between the name of a generator's state in `unsaved` and its kind, if typed
 _ALIGNMENT = 64  # at which XLA takes a CPU buffer without copying it
+# Small arrays are made together, so that all threads have work and the memory has huge pages.
+_BATCH_BYTES = 64 << 20
+
+Index = tuple[slice, ...] | None
 
 
-def _aligned(shape: list[int], dtype: np.dtype[Any]) -> NDArray[Any]:
-    size = math.prod(shape) * dtype.itemsize
-    room = np.empty(size + _ALIGNMENT, np.uint8)
-    return room[-room.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
+@dataclass
+class _Wanted:
+    """An array that is yet to be made."""
+
+    tensor: Tensor
+    dtype: np.dtype[Any]
+    sharding: Sharding | None
+
+    def box(self, index: Index) -> Box:
+        shape = self.tensor.shape
+        cuts = index or [slice(None)] * len(shape)
+        return tuple(cut.indices(n)[:2] for cut, n in zip(cuts, shape, strict=True))
+
+    @cached_property
+    def sizes(self) -> dict[Box, int]:
+        """The bytes in each box of this process's devices. Replicas have the same box."""
+        indices: Iterable[Index] = [None]
+        if self.sharding:
+            indices = self.sharding.addressable_devices_indices_map(self.tensor.shape).values()
+        boxes = map(self.box, indices)
+        return {box: math.prod(b - a for a, b in box) * self.dtype.itemsize for box in boxes}
+
+    def array(self, memory: dict[Box, Any]) -> Any:
+        def values(index: Index) -> Any:
+            box = self.box(index)
+            return memory[box].view(self.dtype).reshape([stop - start for start, stop in box])
+
+        if not self.sharding:
+            return jax.device_put(values(None))
+        return jax.make_array_from_callback(self.tensor.shape, self.sharding, values, self.dtype)
+
+
+def _batches(wanted: Iterable[_Wanted]) -> Iterator[list[_Wanted]]:
+    batch: list[_Wanted] = []
+    used = 0
+    for each in wanted:
+        size = sum(each.sizes.values())
+        if batch and used + size > _BATCH_BYTES:
+            yield batch
+            batch, used = [], 0
+        batch.append(each)
+        used += size
+    yield batch
+
+
+def _made(plan: Plan, seed: int, batch: list[_Wanted]) -> list[jax.Array]:
+    room = np.empty(sum(n + _ALIGNMENT for each in batch for n in each.sizes.values()), np.uint8)
+    address, used = room.ctypes.data, 0
+    shards: list[ShardFields] = []
+    memories: list[dict[Box, Any]] = []
+    for each in batch:
+        memories.append({})
+        for box, size in each.sizes.items():
+            used += -(address + used) % _ALIGNMENT
+            shards.append((each.tensor.number, box, each.dtype.name, address + used, size))
+            memories[-1][box] = room[used : used + size]
+            used += size
+    plan._fill(shards, seed, None)
+    return list(map(_Wanted.array, batch, memories))
 
 
 def _nested(leaves: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -71,9 +132,11 @@ def _on_devices(sharding: Sharding | PartitionSpec) -> Sharding:
     return NamedSharding(mesh, sharding)
 
 
-class _Maker:
-    def __init__(self, plan: Plan, seed: int | None, dtype: DTypeLike | None) -> None:
-        self.plan, self.seed, self.dtype = plan, plan._seed(seed), dtype
+class _Matcher:
+    """Pairs the places in a tree with a plan's tensors."""
+
+    def __init__(self, plan: Plan, seed: int, dtype: DTypeLike | None) -> None:
+        self.plan, self.seed, self.dtype = plan, seed, dtype
         self.places: dict[str, str] = {}  # in the tree, by a name or alias in the plan
         self.empty: list[str] = []  # the places of None that the plan has nothing for
 
@@ -91,15 +154,14 @@ class _Maker:
         unsaved = self.plan.unsaved
         return {name.rpartition(KEY_MARK)[0]: unsaved[name] for name in unsaved if KEY_MARK in name}
 
-    def generator(self, tensor: Tensor, sharding: Any) -> jax.Array:
-        """The seed is folded into the traced keys, so that equal ones stay equal."""
-        kind = tensor.name.rpartition(KEY_MARK)[2]
-        keys = jax.random.wrap_key_data(
-            jax.device_put(self.plan.numpy(tensor.name)), impl=kind or None
-        )
-        for word in divmod(self.seed, 1 << 32):
-            keys = jax.vmap(jax.random.fold_in, (0, None))(keys.ravel(), word).reshape(keys.shape)
-        state = keys if kind else jax.random.key_data(keys)
+    def generator(self, tensor: Tensor, sharding: Any) -> Any:
+        """Each traced key is hashed with the seed, so that equal ones stay equal."""
+        kind, salt = tensor.name.rpartition(KEY_MARK)[2], self.seed.to_bytes(8, "little")
+        words = self.plan.numpy(tensor.name)
+        for key in words.reshape(-1, (1, *words.shape)[-1]):
+            key[:] = np.frombuffer(hashlib.shake_128(salt + key.tobytes()).digest(key.nbytes), "u4")
+        state = jax.device_put(words)
+        state = jax.random.wrap_key_data(state, impl=kind) if kind else state
         return state if sharding is None else jax.device_put(state, _on_devices(sharding))
 
     def claim(self, name: str, place: str) -> Tensor:
@@ -108,31 +170,17 @@ class _Maker:
         self.places[name] = place
         return self.plan._by_any_name[name]
 
-    def array(self, tensor: Tensor, sharding: Any, dtype: Any = None) -> jax.Array:
+    def array(self, tensor: Tensor, sharding: Any, dtype: Any = None) -> _Wanted:
         if dtype is None:
             is_default = tensor.dtype == self.plan.dtype and self.dtype is not None
             dtype = self.dtype if is_default else tensor.dtype
-        dtype = jax.dtypes.canonicalize_dtype(numpy_dtype(dtype))
-
-        @cache  # replicas ask for the same box
-        def values(box: Box) -> NDArray[Any]:
-            out = _aligned([stop - start for start, stop in box], dtype)
-            shard = (tensor.number, box, dtype.name, out.ctypes.data, out.nbytes)
-            self.plan._fill([shard], self.seed, None)
-            return out
-
-        def of_device(index: tuple[slice, ...] | None) -> NDArray[Any]:
-            cuts = index or [slice(None)] * len(tensor.shape)
-            return values(tuple(c.indices(n)[:2] for c, n in zip(cuts, tensor.shape, strict=True)))
-
-        if sharding is None:
-            return jax.device_put(of_device(None))  # type: ignore[no-any-return]
         try:
-            sharding = _on_devices(sharding)
-            sharding.shard_shape(tensor.shape)
+            if sharding is not None:
+                sharding = _on_devices(sharding)
+                sharding.shard_shape(tensor.shape)
         except (ValueError, IndexError) as refusal:
             raise Error(f"cannot shard {tensor.name!r}: {refusal}") from None
-        return jax.make_array_from_callback(tensor.shape, sharding, of_device, dtype)
+        return _Wanted(tensor, jax.dtypes.canonicalize_dtype(numpy_dtype(dtype)[0]), sharding)
 
     def subtree(self, path: tuple[Any, ...], leaf: Any) -> Any:
         """What goes in place of a leaf: one array, or all those under a module's name."""
@@ -184,12 +232,16 @@ def init(
         dtype: in place of the plan's.
         partial: lets the tree leave tensors out.
     """
-    maker = _Maker(as_plan(plan), seed, dtype)
-    tree = jax.tree_util.tree_map_with_path(maker.subtree, shardings, is_leaf=lambda it: it is None)
-    made = {maker.plan._by_any_name[name].name for name in maker.places}
-    missing = [name for name in maker.plan if name not in made]
-    if missing and maker.empty:  # then that None may be a misspelt name, and not an empty place
-        raise Error(f"the plan has no tensor {maker.empty[0]!r}", "not_found")
+    plan = as_plan(plan)
+    seed = plan._seed(seed)
+    matcher = _Matcher(plan, seed, dtype)
+    tree = jax.tree.map_with_path(matcher.subtree, shardings, is_leaf=lambda it: it is None)
+    placed = {plan._by_any_name[name].name for name in matcher.places}
+    missing = [name for name in plan if name not in placed]
+    if missing and matcher.empty:  # then that None may be a misspelt name, and not an empty place
+        raise Error(f"the plan has no tensor {matcher.empty[0]!r}", "not_found")
     if missing and not partial:
         raise Error(f"shardings has no place for {listed(missing)}; add them, or pass partial=True")
-    return tree
+    batches = _batches(leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, _Wanted))
+    arrays = itertools.chain.from_iterable(_made(plan, seed, batch) for batch in batches)
+    return jax.tree.map(lambda leaf: next(arrays) if isinstance(leaf, _Wanted) else leaf, tree)

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from jax import lax
 from jax.numpy import floating, issubdtype
 
 from . import _values as v
-from ._values import Array, NotUnderstoodError, Shape, Step, View
+from ._constants import EXACT
+from ._values import Array, NotUnderstoodError, Product, Shape, Step, View
 
-MOST_FACTORS = 4096  # different numbers that one operation may bring to a random array
+MOST_PATCHES = 1 << 14  # into which an array that is not random may cut a random one
 
 Rule = Callable[..., Any]
 
@@ -79,16 +79,50 @@ def _scatter(operation: str | None) -> Rule:
         if at != _clamped(list(at), update.shape, x.shape):
             raise NotUnderstoodError("writing out of bounds")
         if operation:
-            update = _binary(operation, x[v.window(at, sizes)], update)
+            update = binary(operation, x[v.window(at, sizes)], update)
         return v.overwrite(x, at, update)
 
     return rule
 
 
+def _patchwork(known: Any, make: Callable[[tuple[slice, ...]], Array]) -> Array:
+    """Joins what `make` gives for each box in which `known` has one value."""
+    boxes = list(itertools.islice(v.patches(known), MOST_PATCHES + 1))
+    if len(boxes) > MOST_PATCHES:
+        raise NotUnderstoodError(f"an array that cuts a random one into over {MOST_PATCHES} pieces")
+    return v.join([(tuple(cut.start for cut in box), make(box)) for box in boxes], known.shape)
+
+
 def _select(which: Array, *cases: Array) -> Array:
-    if (only := v.only_value(which)) is None or only.dtype.type is np.void:
-        raise NotUnderstoodError("a choice for each element")
-    return cases[int(only)]
+    if isinstance(which, View):
+        return _masked(v.broadcast(which, cases[0].shape), *cases)
+    if which.dtype.type is np.void:
+        raise NotUnderstoodError("a choice by a key")
+    if (only := v.only_value(which)) is not None:
+        return cases[int(only)]
+    known = [v.compact(each) for each in cases if isinstance(each, np.ndarray)]
+    if len(known) < len(cases):
+        return _patchwork(which, lambda box: cases[int(which[box].flat[0])][box])
+    chosen = known[0]
+    for number, case in enumerate(known[1:], 1):
+        chosen = np.where(v.compact(which) == number, case, chosen)
+    return np.broadcast_to(chosen, which.shape)
+
+
+def _masked(mask: Any, off: Array, on: Array) -> Array:
+    """`where` of a random mask."""
+    if is_zero(on):
+        mask, off, on = mask.then(*_NOT), on, off
+    ones = convert(mask, new_dtype=on.dtype)
+    if is_zero(off):
+        return binary("mul", ones, on)
+    values = [float(only) for only in map(v.only_value, (off, on)) if only is not None]
+    if len(values) < 2:
+        raise NotUnderstoodError("a random choice that is not between two numbers, or with 0")
+    # Past both and then back to them, since off + (on - off) might not round to on.
+    reach = math.copysign(max(map(abs, values)), values[1] - values[0])
+    clamp = ("clamp", (min(values), max(values)))
+    return ones.then(("scale", 2.0), ("shift", -1.0), ("scale", reach), clamp)  # type: ignore[union-attr]
 
 
 def _same(x: Array, *_: Any, **__: Any) -> Array:
@@ -128,73 +162,102 @@ MOVES: dict[str, Rule] = {
 
 NEGATE: Step = ("scale", -1.0)
 RECIPROCAL: Step = ("reciprocal", None)
+_NOT: list[Step] = [NEGATE, ("above", -0.5)]
+_IDLE: tuple[Step, ...] = (("scale", 1.0), ("divide", 1.0), ("shift", 0.0))
 _BEFORE_INVERSE_SOFTPLUS = (NEGATE, ("expm1", None), NEGATE, ("log", None))
 
+_POWERS: dict[float, list[Step]] = {
+    1: [],
+    2: [("square", None)],
+    -1: [RECIPROCAL],
+    0.5: [("sqrt", None)],
+    -0.5: [("sqrt", None), RECIPROCAL],
+}
+
+
+def _power(exponent: float) -> list[Step]:
+    if exponent not in _POWERS:
+        raise NotUnderstoodError(f"a random array to the power {exponent}")
+    return _POWERS[exponent]
+
+
+def _exponential(base: float) -> list[Step]:
+    if not base > 0:
+        raise NotUnderstoodError(f"{base} to a random power")
+    return [("scale", math.log(base)), ("exp", None)]
+
+
+_Steps = Callable[[float], list[Step]]
 # The steps for `x OP c` and for `c OP x`, where x is random.
-_BINARY: dict[str, Callable[[float], tuple[list[Step], list[Step]]]] = {
-    "add": lambda c: ([("shift", c)],) * 2,
-    "sub": lambda c: ([("shift", -c)], [NEGATE, ("shift", c)]),
-    "mul": lambda c: ([("scale", c)],) * 2,
-    "div": lambda c: ([("divide", c)], [RECIPROCAL, ("scale", c)]),
-    "max": lambda c: ([("clamp", (c, math.inf))],) * 2,
-    "min": lambda c: ([("clamp", (-math.inf, c))],) * 2,
-    "gt": lambda c: ([("above", c)], [NEGATE, ("above", -c)]),
-    "lt": lambda c: ([NEGATE, ("above", -c)], [("above", c)]),
+_COMPARISONS: dict[str, tuple[_Steps, _Steps]] = {
+    "gt": (lambda c: [("above", c)], lambda c: [NEGATE, ("above", -c)]),
+    "ge": (lambda c: [NEGATE, ("above", -c), *_NOT], lambda c: [("above", c), *_NOT]),
+}
+_COMPARISONS |= {"lt": _COMPARISONS["gt"][::-1], "le": _COMPARISONS["ge"][::-1]}
+_BINARY: dict[str, tuple[_Steps, _Steps]] = {
+    "add": (lambda c: [("shift", c)],) * 2,
+    "sub": (lambda c: [("shift", -c)], lambda c: [NEGATE, ("shift", c)]),
+    "mul": (lambda c: [("scale", c)],) * 2,
+    "div": (lambda c: [("divide", c)], lambda c: [RECIPROCAL, ("scale", c)]),
+    "max": (lambda c: [("clamp", (c, math.inf))],) * 2,
+    "min": (lambda c: [("clamp", (-math.inf, c))],) * 2,
+    "pow": (_power, _exponential),
+    **_COMPARISONS,
 }
 _UNARY: dict[str, list[Step]] = {
     **{name: [(name, None)] for name in ("abs", "exp", "expm1", "floor", "log", "log1p")},
-    **{name: [(name, None)] for name in ("erf_inv", "sign", "sqrt", "square")},
+    **{name: [(name, None)] for name in ("sign", "sqrt", "square")},
     "neg": [NEGATE],
-    "rsqrt": [("sqrt", None), RECIPROCAL],
+    "not": _NOT,
+    "exp2": _exponential(2),
+    "rsqrt": _POWERS[-0.5],
     "logistic": [NEGATE, ("exp", None), ("shift", 1.0), RECIPROCAL],
 }
-_POWERS: dict[int, list[Step]] = {1: [], 2: [("square", None)], -1: [RECIPROCAL]}
 
 
-def _of_itself(name: str, x: View, y: View) -> View:
-    if name == "mul" and x == y:
-        return x.then(("square", None))
+def is_zero(x: Array) -> bool:
+    return isinstance(x, np.ndarray) and not v.compact(x).any()
+
+
+def _of_two(name: str, x: View, y: View) -> View:
+    if name == "mul":
+        return x.then(("square", None)) if x == y else v.view_of(Product((x, y), x.shape, x.dtype))
     for plain, other in ((x, y), (y, x)):
         if name == "add" and other == plain.then(*_BEFORE_INVERSE_SOFTPLUS):
             return plain.then(("inverse_softplus", None))
     raise NotUnderstoodError(f"`{name}` of two random arrays")
 
 
-def _binary(name: str, x: Array, y: Array) -> Array:
-    shape = np.broadcast_shapes(x.shape, y.shape)
+def binary(name: str, x: Array, y: Array) -> Array:
+    shape = x.shape if x.shape == y.shape or not y.shape else np.broadcast_shapes(x.shape, y.shape)
     x, y = v.broadcast(x, shape), v.broadcast(y, shape)
     if isinstance(x, View) and isinstance(y, View):
-        return _of_itself(name, x, y)
+        return _of_two(name, x, y)
+    if isinstance(x, np.ndarray) and isinstance(y, np.ndarray):
+        return np.broadcast_to(EXACT.get(name, np.power)(v.compact(x), v.compact(y)), shape)
     random, known = (x, y) if isinstance(x, View) else (y, x)
-    if not isinstance(random, View):
-        return np.asarray(getattr(lax, name)(x, y))
-    assert isinstance(known, np.ndarray)
-    if random.dtype.kind == "b":
-        raise NotUnderstoodError(f"`{name}` of a random mask")
-    if (only := v.only_value(known)) is not None:
-        steps = _BINARY[name](float(only))[random is y]
-        return random.then(*steps, dtype=np.dtype(bool) if name in ("gt", "lt") else None)
-    if v.compact(known).size > MOST_FACTORS:
-        raise NotUnderstoodError(f"`{name}` of a random array and over {MOST_FACTORS} numbers")
-    axis = next(i for i, n in enumerate(v.compact(known).shape) if n > 1)
-    pairs = zip(v.unstack(x, axis), v.unstack(y, axis), strict=True)
-    return v.stack([_binary(name, *pair) for pair in pairs], axis)
+    assert isinstance(random, View)
+    if (only := v.only_value(known)) is None:
+        return _patchwork(known, lambda box: binary(name, x[box], y[box]))
+    if name == "mul" and only == 0:
+        return np.broadcast_to(np.zeros((), random.dtype), shape)
+    steps = (step for step in _BINARY[name][random is y](float(only)) if step not in _IDLE)
+    return random.then(*steps, dtype=np.dtype(bool) if name in _COMPARISONS else None)
 
 
-def _convert(x: View, *, new_dtype: np.dtype[Any], **_: Any) -> View:
+def convert(x: Array, *, new_dtype: np.dtype[Any], **_: Any) -> Array:
+    if not isinstance(x, View):
+        return np.broadcast_to(v.compact(x).astype(new_dtype), x.shape)
     if not issubdtype(new_dtype, floating):
         raise NotUnderstoodError(f"a conversion of random numbers to {new_dtype}")
-    return x if new_dtype == x.dtype else x.then(("cast", new_dtype.name), dtype=new_dtype)
-
-
-def _power(x: View, *, y: int) -> View:
-    if y not in _POWERS:
-        raise NotUnderstoodError(f"a random array to the power {y}")
-    return x.then(*_POWERS[y])
+    # A comparison leaves its zeros and ones in the dtype that it worked in.
+    casts = [x.base.dtype.name, *(dtype for name, dtype in x.steps if name == "cast")]
+    steps = [] if new_dtype.name == casts[-1] else [("cast", new_dtype.name)]
+    return x.then(*steps, dtype=new_dtype)
 
 
 def _binary_rule(name: str) -> Rule:
-    return lambda x, y, **_: _binary(name, x, y)
+    return lambda x, y, **_: binary(name, x, y)
 
 
 def _unary_rule(name: str) -> Rule:
@@ -205,9 +268,9 @@ def _unary_rule(name: str) -> Rule:
 ARITHMETIC: dict[str, Rule] = {
     **{name: _binary_rule(name) for name in _BINARY},
     **{name: _unary_rule(name) for name in _UNARY},
-    "clamp": lambda low, x, high: _binary("min", _binary("max", x, low), high),
-    "convert_element_type": _convert,
-    "integer_pow": _power,
+    "clamp": lambda low, x, high: binary("min", binary("max", x, low), high),
+    "convert_element_type": convert,
+    "integer_pow": lambda x, y: x.then(*_power(y)),
     "scatter-add": _scatter("add"),
     "scatter-mul": _scatter("mul"),
 }

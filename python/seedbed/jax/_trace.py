@@ -12,16 +12,22 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from .._library import Error
 from .._plan import Plan
 from ._init import KEY_MARK, is_boxed, words_in
-from ._interpreter import RAW_BITS, Bits, Interpreter, is_key, is_key_data, words_of
+from ._interpreter import RAW_BITS, Bits, Interpreter
+from ._keys import is_key, is_key_data, words_of
 from ._layout import Writer
-from ._values import NotUnderstoodError
+from ._values import NotUnderstoodError, only_value
 
-_ROOT_SEED = 0x5EEDBED  # not one that the function would give a key of its own
+_ROOT_SEED = np.array(0x5EEDBED, np.int32)  # not one that the function would give a key of its own
 
 
 def _global_generators() -> tuple[Any, ...]:
     _, words, *rest = np.random.get_state()
     return random.getstate(), np.asarray(words).tobytes(), rest
+
+
+def _may_be_drawn(array: Any) -> bool:
+    is_inexact = jax.numpy.issubdtype(array.dtype, np.inexact)
+    return is_inexact and array.size > 1 and only_value(np.asarray(array)) is None
 
 
 def _names(paths: list[tuple[Any, ...]]) -> list[str]:
@@ -47,22 +53,23 @@ def trace(init: Callable[[jax.Array], Any]) -> Plan:
 def _traced(init: Callable[[jax.Array], Any]) -> Plan:
     paths: list[tuple[Any, ...]] = []
 
-    def arrays_of(key: jax.Array) -> list[Any]:
-        leaves = jax.tree_util.tree_leaves_with_path(init(key))
+    def arrays_of(seed: jax.Array) -> list[Any]:
+        leaves = jax.tree_util.tree_leaves_with_path(init(jax.random.key(seed)))
         arrays = {path: leaf for path, leaf in leaves if isinstance(leaf, jax.Array | np.ndarray)}
         paths.extend(arrays)
         return list(arrays.values())
 
-    key, generators = jax.random.key(_ROOT_SEED), _global_generators()
-    closed: Any = jax.make_jaxpr(arrays_of)(key)
+    generators = _global_generators()
+    closed: Any = jax.make_jaxpr(arrays_of)(_ROOT_SEED)
     if _global_generators() != generators:
         raise Error("init draws from NumPy or Python, which no seed would change; use its key")
     if not paths or () in paths:
         raise Error('init must return a tree of arrays, such as {"w": array}')
     # Linen's init runs the whole model, of which only the variables matter.
     jaxpr, _ = dce_jaxpr(closed.jaxpr, [True] * len(paths), instantiate=True)
-    with jax.default_device(jax.local_devices(backend="cpu")[0]):
-        values = Interpreter().start(closed.replace(jaxpr=jaxpr), key)
+    interpreter = Interpreter()
+    with jax.default_device(jax.local_devices(backend="cpu")[0]), np.errstate(all="ignore"):
+        values = interpreter.run(closed.replace(jaxpr=jaxpr), [_ROOT_SEED])
 
     arrays, keys = {}, []
     for name, value, aval in zip(_names(paths), values, closed.out_avals, strict=True):
@@ -80,6 +87,11 @@ def _traced(init: Callable[[jax.Array], Any]) -> Plan:
             )
         else:
             arrays[name] = value
+    if not interpreter.draws and any(map(_may_be_drawn, closed.consts)):
+        raise Error(
+            "init draws nothing, and uses arrays that were made without its key, which no seed "
+            "would change; build the model inside init"
+        )
     writer = Writer(arrays)
     lists = {"tensors": writer.tensors, "unsaved": keys, "sources": writer.sources}
-    return Plan({"dtype": writer.dtype} | {name: each for name, each in lists.items() if each})
+    return Plan({"dtype": writer.dtype, **lists})

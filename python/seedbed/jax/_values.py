@@ -5,8 +5,10 @@ both. Whatever is not random is a NumPy array.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,6 @@ from numpy.typing import NDArray
 
 Shape = tuple[int, ...]
 Step = tuple[str, Any]  # one of a view's steps, and its parameter or None
-
-KEY_REUSED = "one key in two different kinds of draw; split the key"
 
 
 class NotUnderstoodError(Exception):
@@ -39,6 +39,28 @@ class Join:
     shape: Shape
     dtype: np.dtype[Any]
 
+    @cached_property
+    def _corners(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        starts = np.array([at for at, _ in self.parts])
+        return starts, starts + [part.shape for _, part in self.parts]
+
+    def last_within(self, ranges: list[range]) -> tuple[Shape, "Array"]:
+        starts, stops = self._corners
+        meets = (starts < [r.stop for r in ranges]) & (stops > [r.start for r in ranges])
+        return self.parts[int(np.flatnonzero(meets.all(1))[-1])]
+
+
+@dataclass(eq=False)
+class Product:
+    """Of two random arrays. A plan can say it if one turns out to be a mask, and neither shared."""
+
+    factors: tuple["View", "View"]
+    shape: Shape
+    dtype: np.dtype[Any]
+
+
+Base = Draw | Join | Product
+
 
 def row_major(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
@@ -46,7 +68,7 @@ def row_major(shape: Shape) -> Shape:
 
 @dataclass(frozen=True)
 class View:
-    base: Draw | Join
+    base: Base
     shape: Shape
     strides: Shape
     dtype: np.dtype[Any]
@@ -65,8 +87,8 @@ class View:
     @property
     def parts(self) -> list[tuple[Shape, "Array"]]:
         """Arrays that make up this one, as a join lists them."""
-        if isinstance(self.base, Join) and self.is_whole and self.shape == self.base.shape:
-            parts = self.base.parts
+        if self._join:
+            parts = self._join.parts
             if not self.steps:
                 return parts
             if all(isinstance(part, View) for _, part in parts):
@@ -74,7 +96,8 @@ class View:
         return [((0,) * len(self.shape), self)]
 
     def then(self, *steps: Step, dtype: np.dtype[Any] | None = None) -> "View":
-        return replace(self, steps=self.steps + steps, dtype=self.dtype if dtype is None else dtype)
+        dtype = self.dtype if dtype is None else dtype
+        return View(self.base, self.shape, self.strides, dtype, self.offset, self.steps + steps)
 
     def transpose(self, order: Sequence[int]) -> "View":
         shape, strides = (tuple(each[i] for i in order) for each in (self.shape, self.strides))
@@ -118,30 +141,38 @@ class View:
         wanted = zip(self._axes, row_major(self.shape), strict=True)
         return all(n == 1 or stride == each for (n, stride), each in wanted)
 
+    @property
+    def _join(self) -> Join | None:
+        """Its base, if that is a join with the same elements in the same places."""
+        base = self.base
+        return (
+            base if isinstance(base, Join) and self.shape == base.shape and self.is_whole else None
+        )
+
     def _part_with(self, ranges: list[range]) -> "Array | None":
         """One layer of a stack is that layer again, and so owes nothing to the others."""
-        if any(each.step != 1 for each in ranges):
+        if not self._join or any(each.step != 1 for each in ranges):
             return None
-        for at, part in reversed(self.parts):
-            spans = [
-                (r.start - a, r.stop - a, n) for r, a, n in zip(ranges, at, part.shape, strict=True)
-            ]
-            if part is not self and all(start >= 0 and stop <= n for start, stop, n in spans):
-                return part[tuple(slice(start, stop) for start, stop, _ in spans)]
-            if all(start < n and stop > 0 for start, stop, n in spans):
-                break
-        return None
+        at, part = self._join.last_within(ranges)
+        cuts = tuple(slice(r.start - a, r.stop - a) for r, a in zip(ranges, at, strict=True))
+        if any(cut.start < 0 or cut.stop > n for cut, n in zip(cuts, part.shape, strict=True)):
+            return None
+        if isinstance(found := part[cuts], View):
+            return found.then(*self.steps, dtype=self.dtype)
+        return None if self.steps else found.astype(self.dtype, copy=False)
 
 
 Array = View | NDArray[Any]
 
 
-def view_of(base: Draw | Join) -> View:
+def view_of(base: Base) -> View:
     return View(base, base.shape, row_major(base.shape), base.dtype)
 
 
 def compact(array: NDArray[Any]) -> NDArray[Any]:
     """The array with a size of 1 on each axis along which it was broadcast."""
+    if array.size == 1:
+        return array
     return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
 
 
@@ -149,13 +180,29 @@ def only_value(array: Any) -> NDArray[Any] | None:
     """The value of all the elements, if they have the same bits."""
     if not isinstance(array, np.ndarray) or array.size == 0:
         return None
-    flat = np.ascontiguousarray(compact(array)).reshape(-1)
+    if (small := compact(array)).size == 1:
+        return small.reshape(())
+    flat = np.ascontiguousarray(small).reshape(-1)
     bits = flat.view(np.uint8).reshape(len(flat), -1)
     return flat[:1].reshape(()) if (bits == bits[0]).all() else None
 
 
+def patches(array: NDArray[Any]) -> Iterator[tuple[slice, ...]]:
+    """Boxes that tile the array, each with one value throughout."""
+    if array.ndim == 0:
+        yield ()
+        return
+    small = compact(array)
+    changes = (small[1:] != small[:-1]).any(tuple(range(1, array.ndim)))
+    for start, stop in pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), len(array)]):
+        for rest in patches(array[start, ...]):
+            yield slice(start, stop), *rest
+
+
 def broadcast(array: Array, shape: Shape) -> Array:
     """`array` has that rank already, or is a scalar."""
+    if array.shape == shape:
+        return array
     if not isinstance(array, View):
         return np.broadcast_to(array, shape)
     axes = array._axes or [(1, 0)] * len(shape)
