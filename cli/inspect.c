@@ -2,8 +2,8 @@
 #include "cli/command.h"
 #include "cli/display.h"
 
+#include <float.h>
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -71,11 +71,6 @@ static sb_status print_table(const inspection *in, sb_error *error) {
     return SB_OK;
 }
 
-static void put_statistic(sb_text *json, const char *key, double value) {
-    sb_put_json(json, key, "");
-    sb_text_format(json, isnan(value) ? "null" : "%.17g", value);
-}
-
 static void write_tensor(sb_text *json, const inspection *in, size_t index) {
     const sb_statistics *s = &in->tensors[index];
     sb_stored_info tensor = sb_stored_describe(in->checkpoint, index);
@@ -85,10 +80,10 @@ static void write_tensor(sb_text *json, const inspection *in, size_t index) {
     sb_put_string(json, "file", tensor.file);
     sb_put_string(json, "dtype", tensor.dtype);
     sb_put_integers(json, "shape", tensor.shape, tensor.rank);
-    put_statistic(json, "mean", s->mean);
-    put_statistic(json, "std", s->std);
-    put_statistic(json, "min", s->min);
-    put_statistic(json, "max", s->max);
+    sb_put_rounded(json, "mean", s->mean, DBL_DECIMAL_DIG);
+    sb_put_rounded(json, "std", s->std, DBL_DECIMAL_DIG);
+    sb_put_rounded(json, "min", s->min, DBL_DECIMAL_DIG);
+    sb_put_rounded(json, "max", s->max, DBL_DECIMAL_DIG);
     sb_put_integer(json, "zeros", s->zero_count);
     sb_put_integer(json, "nan", s->nan_count);
     sb_put_integer(json, "inf", s->infinity_count);

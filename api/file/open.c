@@ -3,7 +3,6 @@
 #include "api/file/safetensors.h"
 #include "api/shard/shard.h"
 #include "support/names.h"
-#include "support/numerics.h"
 #include "support/threads.h"
 
 #include <stdlib.h>
@@ -87,7 +86,7 @@ static sb_status lay_out_data(sb_file *file, const sb_selection *chosen, sb_erro
     bool sorted = chosen->format->widest_first;
     for (size_t size = sorted ? SB_LARGEST_ELEMENT : 1; size > 0; size /= 2) {
         for (size_t i = 0; i < chosen->count; i++) {
-            SB_TRY(sb_poll(error));
+            SB_TRY(sb_poll_at(i, error));
             sb_dtype dtype = sb_entry_dtype(&chosen->entries[i], chosen->dtype);
             if (!sorted || sb_dtypes[dtype].size == size)
                 add_section(file, chosen, i, dtype);
@@ -96,34 +95,34 @@ static sb_status lay_out_data(sb_file *file, const sb_selection *chosen, sb_erro
     return SB_OK;
 }
 
-static void start_identity(sb_file *file, const sb_file_origin *origin) {
-    const char *const pieces[] = {file->format, "\n",         origin->slice,
-                                  "\n",         origin->plan, origin->kept};
+static sb_status write_header(sb_file *file, const sb_selection *chosen, const char *slice,
+                              const char *kept, sb_error *error) {
+    const char *const pieces[] = {file->format, "\n", slice, "\n"};
     sha256_init(&file->identity);
     for (size_t i = 0; i < SB_COUNT(pieces); i++)
         sb_id_update(&file->identity, pieces[i], strlen(pieces[i]));
+    char *plan = NULL;
+    SB_TRY(sb_plan_write(sb_selection_is_safetensors(chosen) ? &plan : NULL, &file->identity,
+                         chosen->plan, chosen->entries, chosen->count, chosen->dtype, error));
+    sb_id_update(&file->identity, kept, strlen(kept));
+    sb_status status = SB_OK;
+    if (chosen->format->write_header)
+        status = chosen->format->write_header(file, &(sb_file_origin){plan, slice, kept}, error);
+    free(plan);
+    file->size += file->header.length;
+    return status == SB_OK && file->header.failed ? SB_FAIL_MEMORY(error) : status;
 }
 
 static sb_status describe(sb_file *file, const sb_selection *chosen, sb_error *error) {
-    sb_text plan = {0};
     sb_text slice = {0};
     sb_text kept = {0};
     sb_kept_write(&kept, chosen->kept, chosen->entries, chosen->count);
-    sb_status status =
-        sb_plan_write(&plan, chosen->plan, chosen->entries, chosen->count, chosen->dtype, error);
     if (file->is_sliced)
         sb_slice_write(&slice, file->slice.box, file->slice.dropped, chosen->entries->tensor.rank);
-    if (slice.failed || kept.failed)
-        status = SB_FAIL_MEMORY(error);
-    sb_file_origin origin = {plan.data, slice.data ? slice.data : "", kept.data ? kept.data : ""};
-    if (status == SB_OK && chosen->format->write_header)
-        status = chosen->format->write_header(file, &origin, error);
-    if (status == SB_OK && file->header.failed)
-        status = SB_FAIL_MEMORY(error);
-    if (status == SB_OK)
-        start_identity(file, &origin);
-    file->size += file->header.length;
-    free(plan.data);
+    sb_status status = slice.failed || kept.failed
+                           ? SB_FAIL_MEMORY(error)
+                           : write_header(file, chosen, slice.data ? slice.data : "",
+                                          kept.data ? kept.data : "", error);
     free(slice.data);
     free(kept.data);
     return status;
@@ -157,9 +156,7 @@ sb_status sb_file_open_selection(sb_file **out, const sb_selection *chosen, sb_e
     sb_file *file = calloc(1, sizeof *file);
     if (!file)
         return SB_FAIL_MEMORY(error);
-    sb_numerics saved = sb_numerics_enter();
     sb_status status = build(file, chosen, error);
-    sb_numerics_leave(saved);
     if (status == SB_OK)
         *out = file;
     else

@@ -52,7 +52,7 @@ sb_status sb_safetensors_write_header(sb_file *file, const sb_file_origin *origi
     sb_text_add(header, "{");
     write_metadata(file, origin);
     for (size_t i = 0; i < file->section_count; i++) {
-        SB_TRY(sb_poll(error));
+        SB_TRY(sb_poll_at(i, error));
         write_section(file, &file->sections[i]);
     }
     sb_text_add(header, "}");

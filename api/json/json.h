@@ -1,4 +1,4 @@
-/* A strict reader of JSON, and the only code that knows of cJSON.
+/* A strict reader of JSON.
 
    Each value carries its path, so every error names its field. A value's path points into its
    parent, which must stay in place while the value is in use. */
@@ -12,10 +12,13 @@
 /* From here on, a JSON number may have been rounded on its way in. */
 #define SB_JSON_EXACT_LIMIT (UINT64_C(1) << 53)
 
-enum { SB_JSON_BYTES_PER_VALUE = 128 }; /* a node of cJSON, its key and a short string */
+enum { SB_JSON_MOST_VALUES = 1 << 25 };
+enum { SB_JSON_BYTES_PER_VALUE = 48 }; /* its node, and the text of its key and a short string */
+
+typedef struct sb_json_node sb_json_node;
 
 typedef struct sb_json {
-    struct cJSON *item; /* NULL for a member that is absent */
+    const sb_json_node *item; /* NULL for a member that is absent */
     sb_path path;
 } sb_json;
 

@@ -1,23 +1,14 @@
-/* JSON as text: what is wrong with it, by line and column, and where its values lie. */
+/* JSON as text: what else a file may be, and where its values lie. */
 #ifndef SB_SCAN_H
 #define SB_SCAN_H
 
 #include "seedbed.h"
-
-enum { SB_JSON_MOST_VALUES = 1 << 25 };
-
-/* Checks each token and the limits of size. cJSON alone would take bad UTF-8 and numbers such as
-   "01", and cut a string short at a bad escape. text[length] must be a NUL. */
-sb_status sb_json_scan(size_t *value_count, const char *text, size_t length, sb_error *error);
 
 enum { SB_FORMAT_MARK_BYTES = 16 };
 
 /* What a file is that starts with these bytes, such as "a GGUF file", if it is one that people
    mistake for JSON or for safetensors. Otherwise NULL. */
 const char *sb_foreign_format(const char *start, size_t length);
-
-/* Explains why a text whose tokens are sound could not be parsed beyond `end`. */
-sb_status sb_json_blame_grammar(const char *text, const char *end, sb_error *error);
 
 /* The rest is for those who must keep a text's bytes, or see how a value is spelled. It checks
    nothing, so Python's NaN and Infinity are tokens too. A walk ends at a NUL, with an empty span.

@@ -7,7 +7,38 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void add(sb_text *text, char c) { sb_text_append(text, &c, 1); }
+/* A header is millions of short pieces, so these two write in place while there is room. */
+static void add(sb_text *text, char c) {
+    if (text->capacity - text->length <= 1) {
+        sb_text_append(text, &c, 1);
+        return;
+    }
+    char *end = text->data + text->length++;
+    end[0] = c;
+    end[1] = '\0';
+}
+
+static void add_quoted(sb_text *text, const char *string) {
+    enum { SHORT = 256, PIECE = 64 << 10 }; /* a header holds a whole plan in one string */
+    add(text, '"');
+    if (text->capacity - text->length > SHORT) {
+        char *end = text->data + text->length;
+        size_t count = 0;
+        for (char c;
+             count < SHORT && (signed char)(c = string[count]) >= ' ' && c != '"' && c != '\\';)
+            end[count++] = c;
+        end[count] = '\0';
+        text->length += count;
+        string += count;
+    }
+    for (size_t length; *string; string += length) {
+        length = strnlen(string, PIECE);
+        sb_text_json_escape(text, string, length);
+        if (length == PIECE)
+            (void)sb_poll(NULL);
+    }
+    add(text, '"');
+}
 
 static void separate(sb_text *text) {
     int last = text->length ? text->data[text->length - 1] : '\n';
@@ -18,7 +49,7 @@ static void separate(sb_text *text) {
 static void start_value(sb_text *text, const char *key) {
     separate(text);
     if (key) {
-        sb_text_json_string(text, key);
+        add_quoted(text, key);
         add(text, ':');
     }
 }
@@ -41,18 +72,11 @@ void sb_put_json(sb_text *text, const char *key, const char *json) {
 }
 
 void sb_put_string(sb_text *text, const char *key, const char *value) {
-    enum { PIECE = 64 << 10 }; /* a header holds a whole plan in one string */
-    if (!value) {
-        sb_put_json(text, key, "null");
-        return;
-    }
-    sb_put_open(text, key, '"');
-    for (size_t length; (length = strnlen(value, PIECE)); value += length) {
-        sb_text_json_escape(text, value, length);
-        if (length == PIECE)
-            (void)sb_poll(NULL);
-    }
-    add(text, '"');
+    start_value(text, key);
+    if (value)
+        add_quoted(text, value);
+    else
+        sb_text_add(text, "null");
 }
 
 void sb_put_bool(sb_text *text, const char *key, bool value) {
@@ -97,4 +121,11 @@ void sb_put_real(sb_text *text, const char *key, double value) {
         sb_put_json(text, key, signbit(value) ? "-0.0" : "0");
     else
         sb_put_json(text, key, isfinite(value) ? digits_of(value) : "null");
+}
+
+void sb_put_rounded(sb_text *text, const char *key, double value, int digits) {
+    char number[32] = "null";
+    if (isfinite(value))
+        (void)snprintf(number, sizeof number, "%.*g", digits, value);
+    sb_put_json(text, key, number);
 }

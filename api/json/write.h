@@ -26,6 +26,9 @@ void sb_put_decimal(sb_text *text, const char *key, uint64_t value);
    The locale must be "C". */
 void sb_put_real(sb_text *text, const char *key, double value);
 
+/* The same with so many significant digits, up to 17, for numbers that seldom repeat. */
+void sb_put_rounded(sb_text *text, const char *key, double value, int digits);
+
 /* `json` is a value that is already written. With "", the caller adds the value. */
 void sb_put_json(sb_text *text, const char *key, const char *json);
 

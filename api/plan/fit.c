@@ -156,7 +156,7 @@ sb_status sb_entry_check_dtype(const sb_plan *plan, const sb_entry *entry, sb_dt
     for (size_t region = 0; region <= entry->tensor.part_count; region++) {
         const sb_init *init = sb_entry_init(entry, region);
         const sb_path *path = sb_entry_init_path(entry, region);
-        SB_TRY(sb_poll(error));
+        SB_TRY(sb_poll_at((size_t)(entry - plan->entries) + region, error));
         SB_TRY(init->primitive == SB_VIEW
                    ? check_view(plan, entry, region, dtype, checker, error)
                    : sb_blame_entry(check_overflow(init, dtype, path, error), entry, error));

@@ -39,9 +39,37 @@ static int compare_labels(const void *left, const void *right) {
     return strcmp(a->text, b->text);
 }
 
+/* In place, by the hash's bytes from the one at `shift` down, while there are many. */
+// NOLINTNEXTLINE(misc-no-recursion): four deep
+static void sort_labels(sb_label *labels, size_t count, int shift) {
+    enum { FEW = 32, BUCKETS = 256 };
+    if (count <= FEW || shift < 0) {
+        if (count > 1)
+            sb_sort(labels, count, sizeof *labels, compare_labels);
+        return;
+    }
+    size_t next[BUCKETS + 1] = {0};
+    size_t ends[BUCKETS];
+    for (size_t i = 0; i < count; i++)
+        next[(labels[i].hash >> shift) % BUCKETS + 1]++;
+    for (size_t bucket = 0; bucket < BUCKETS; bucket++)
+        ends[bucket] = next[bucket + 1] += next[bucket];
+    for (size_t bucket = 0, start = 0; bucket < BUCKETS; start = ends[bucket++]) {
+        while (next[bucket] < ends[bucket]) {
+            size_t at = next[bucket];
+            sb_label label = labels[at];
+            size_t place = next[(label.hash >> shift) % BUCKETS]++;
+            labels[at] = labels[place];
+            labels[place] = label;
+        }
+        sort_labels(labels + start, ends[bucket] - start, shift - 8);
+    }
+    (void)sb_poll(NULL);
+}
+
 /* Sorts the labels. If two are equal, returns true and sets `pair` to them in the plan's order. */
 static bool sort_and_find_twins(sb_label pair[2], sb_label *labels, size_t count) {
-    sb_sort(labels, count, sizeof *labels, compare_labels);
+    sort_labels(labels, count, 24);
     for (size_t i = 1; i < count; i++) {
         if (compare_labels(&labels[i - 1], &labels[i]) == 0) {
             size_t reversed = labels[i - 1].entry > labels[i].entry;
@@ -74,10 +102,12 @@ sb_status sb_plan_index(sb_plan *plan, sb_error *error) {
         return SB_FAIL_MEMORY(error);
     plan->label_count = 0;
     for (size_t i = 0; i < plan->entry_count; i++) {
-        SB_TRY(sb_poll(error));
-        plan->labels[plan->label_count++] = label_of(plan->entries[i].name, i);
-        for (size_t alias = 0; alias < plan->entries[i].alias_count; alias++)
-            plan->labels[plan->label_count++] = label_of(plan->entries[i].aliases[alias], i);
+        const sb_entry *entry = &plan->entries[i];
+        for (size_t each = 0; each <= entry->alias_count; each++) {
+            SB_TRY(sb_poll_at(plan->label_count, error));
+            plan->labels[plan->label_count++] =
+                label_of(each ? entry->aliases[each - 1] : entry->name, i);
+        }
     }
 
     sb_label twins[2];

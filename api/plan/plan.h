@@ -6,6 +6,7 @@
 #include "engine/tensor/range.h"
 #include "support/arena.h"
 #include "support/error.h"
+#include "support/threads.h"
 
 /* The format and the stream. */
 enum { SB_PLAN_VERSION = 1 };
@@ -122,6 +123,11 @@ sb_status sb_plan_sources(size_t **out, size_t *out_count, const sb_plan *plan,
 /* Sorts indices and drops the repeats. Returns how many are left. */
 size_t sb_indices_sort(size_t *indices, size_t count);
 
+/* sb_poll for a loop over tensors, whose steps take less time than a poll's look at the clock. */
+static inline sb_status sb_poll_at(size_t index, sb_error *error) {
+    return index % 32 ? SB_OK : sb_poll(error);
+}
+
 /* qsort, during which the daemon can run other work. */
 void sb_sort(void *items, size_t count, size_t size, int (*compare)(const void *, const void *));
 
@@ -157,8 +163,10 @@ void sb_primitive_describe(char *out, size_t size, const sb_init *init);
 /* A tensor's line in a file's copy of its plan. */
 void sb_entry_write(sb_text *text, const sb_plan *plan, const sb_entry *entry);
 
-/* That copy: the canonical text of some entries and their sources, without a seed. */
-sb_status sb_plan_write(sb_text *text, const sb_plan *plan, const sb_entry *entries, size_t count,
-                        sb_dtype dtype, sb_error *error);
+/* That copy: the canonical text of some entries and their sources, without a seed. It is added to
+   `hash`, and unless `out` is NULL, also returned for free(). */
+struct sha256_ctx;
+sb_status sb_plan_write(char **out, struct sha256_ctx *hash, const sb_plan *plan,
+                        const sb_entry *entries, size_t count, sb_dtype dtype, sb_error *error);
 
 #endif

@@ -1,4 +1,4 @@
-/* A plan's canonical text, as docs/spec/files.md specifies it. cJSON's printer loses digits. */
+/* A plan's canonical text, as docs/spec/files.md specifies it. */
 #include "api/json/write.h"
 #include "api/plan/id.h"
 #include "api/plan/plan.h"
@@ -49,6 +49,7 @@ static void write_entry(sb_text *text, const sb_plan *plan, bool has_from, const
         for (size_t i = 0; i < entry->alias_count; i++)
             sb_put_string(text, NULL, entry->aliases[i]);
         sb_put_close(text, ']');
+        text->failed |= sb_poll(NULL) != SB_OK;
     }
     if (!entry->lacks_values)
         sb_primitive_write(text, &tensor->init);
@@ -73,7 +74,20 @@ typedef struct contents {
     size_t saved_count, unsaved_count;
     const size_t *sources;
     size_t source_count;
+    struct sha256_ctx *hash; /* gets the text, or is NULL */
+    bool keeps_text;
 } contents;
+
+/* A text that is only wanted for its hash stays in the cache. Its last byte says whether a comma
+   must follow. */
+static void pass_on(sb_text *text, const contents *c) {
+    enum { PIECE = 32 << 10 };
+    if (c->keeps_text || text->length < PIECE)
+        return;
+    sb_id_update(c->hash, text->data, text->length - 1);
+    memmove(text->data, text->data + text->length - 1, 2);
+    text->length = 1;
+}
 
 /* `indices` is NULL for the first `count` of `entries`. */
 static void write_list(sb_text *text, const contents *c, const char *key, const sb_entry *entries,
@@ -82,12 +96,17 @@ static void write_list(sb_text *text, const contents *c, const char *key, const 
     for (size_t i = 0; i < count && !text->failed; i++) {
         sb_put_line(text);
         write_entry(text, c->plan, !c->is_for_file, &entries[indices ? indices[i] : i]);
-        text->failed |= sb_poll(NULL) != SB_OK;
+        pass_on(text, c);
+        text->failed |= sb_poll_at(i, NULL) != SB_OK;
     }
     sb_text_add(text, "\n]");
 }
 
-static sb_status write_plan(sb_text *text, const contents *c, sb_error *error) {
+/* `out` is NULL if only the hash is wanted. */
+static sb_status write_plan(char **out, contents *c, sb_error *error) {
+    sb_text *text = &(sb_text){0};
+    c->keeps_text = out != NULL;
+    sb_numerics saved = sb_numerics_enter();
     sb_put_open(text, NULL, '{');
     sb_put_integer(text, "version", SB_PLAN_VERSION);
     sb_put_string(text, "dtype", sb_dtypes[c->dtype].name);
@@ -99,41 +118,43 @@ static sb_status write_plan(sb_text *text, const contents *c, sb_error *error) {
     if (c->source_count)
         write_list(text, c, "sources", c->plan->entries, c->sources, c->source_count);
     sb_text_add(text, "}\n");
-    SB_TRY(sb_poll(error)); /* which may be why the text failed */
-    return text->failed ? SB_FAIL_MEMORY(error) : SB_OK;
+    sb_numerics_leave(saved);
+    sb_status status = sb_poll(error); /* which may be why the text failed */
+    if (status == SB_OK && text->failed)
+        status = SB_FAIL_MEMORY(error);
+    if (status == SB_OK && c->hash)
+        sb_id_update(c->hash, text->data, text->length);
+    if (out)
+        *out = status == SB_OK ? text->data : NULL;
+    if (!out || status != SB_OK)
+        free(text->data);
+    return status;
 }
 
-sb_status sb_plan_write(sb_text *text, const sb_plan *plan, const sb_entry *entries, size_t count,
-                        sb_dtype dtype, sb_error *error) {
-    contents c = {plan, true, dtype, entries, .saved_count = count};
+sb_status sb_plan_write(char **out, struct sha256_ctx *hash, const sb_plan *plan,
+                        const sb_entry *entries, size_t count, sb_dtype dtype, sb_error *error) {
+    contents c = {plan, true, dtype, entries, .saved_count = count, .hash = hash};
     size_t *sources;
     SB_TRY(sb_plan_sources(&sources, &c.source_count, plan, entries, count, false, error));
     c.sources = sources;
-    sb_status status = write_plan(text, &c, error);
+    sb_status status = write_plan(out, &c, error);
     free(sources);
     return status;
 }
 
 sb_status sb_plan_text(char **out, char id[SB_ID_SIZE], const sb_plan *plan, sb_error *error) {
+    struct sha256_ctx hash;
+    sha256_init(&hash);
     contents c = {.plan = plan,
                   .dtype = plan->dtype,
                   .entries = plan->entries,
                   .saved_count = plan->saved_count,
                   .unsaved_count = plan->public_count - plan->saved_count,
                   .sources = plan->hidden,
-                  .source_count = plan->hidden_count};
-    sb_text text = {0};
-    sb_numerics saved = sb_numerics_enter();
-    sb_status status = write_plan(&text, &c, error);
-    sb_numerics_leave(saved);
-    if (id && status == SB_OK) {
-        struct sha256_ctx hash;
-        sha256_init(&hash);
-        sb_id_finish(id, hash, text.data, text.length);
-    }
-    if (out)
-        *out = status == SB_OK ? text.data : NULL;
-    if (!out || status != SB_OK)
-        free(text.data);
-    return status;
+                  .source_count = plan->hidden_count,
+                  .hash = id || !out ? &hash : NULL};
+    SB_TRY(write_plan(out, &c, error));
+    if (id)
+        sb_id_finish(id, hash, "", 0);
+    return SB_OK;
 }

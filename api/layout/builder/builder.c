@@ -1,6 +1,7 @@
 #include "api/layout/builder/builder.h"
 
 #include "support/names.h"
+#include "support/pages.h"
 #include "support/threads.h"
 
 #include <inttypes.h>
@@ -17,18 +18,18 @@ sb_status sb_builder_poll(sb_builder *builder, uint64_t more_tensors, sb_error *
         builder->expected_bytes = bytes + sb_least(bytes, SLACK);
         SB_TRY(sb_expect_memory(builder->expected_bytes, error));
     }
-    return sb_poll(error);
+    return sb_poll_at(builder->poll_count++, error);
 }
 
 sb_status sb_builder_reserve(sb_builder *builder, size_t count, sb_error *error) {
     size_t capacity = builder->plan->entry_count + count;
     if (capacity <= builder->capacity)
         return SB_OK;
-    sb_entry *entries = realloc(builder->plan->entries, capacity * sizeof *entries);
+    sb_entry *entries = sb_pages_realloc(builder->plan->entries, capacity * sizeof *entries);
     if (!entries)
         return SB_FAIL_MEMORY(error);
     builder->plan->entries = entries;
-    sb_declared *declared = realloc(builder->declared, capacity * sizeof *declared);
+    sb_declared *declared = sb_pages_realloc(builder->declared, capacity * sizeof *declared);
     if (!declared)
         return SB_FAIL_MEMORY(error);
     builder->declared = declared;

@@ -51,7 +51,7 @@ typedef struct sb_declared {
     bool
         has_partial_depth; /* its stack has other layers too, so the count may not be the model's */
     bool may_be_stack;     /* and not the convolution that its fans take it for */
-    struct cJSON *computed_from;
+    const sb_json_node *computed_from;
     const char *changed_by; /* the label of a rule that changed it, or one of its sources */
 } sb_declared;
 
@@ -82,6 +82,7 @@ typedef struct sb_builder {
     uint64_t layer_count, residual_count;
     uint64_t declared_part_count, part_count, value_count; /* over all tensors */
     uint64_t document_bytes, expected_bytes;               /* of memory */
+    unsigned poll_count;
     bool has_computed;
 } sb_builder;
 

@@ -21,7 +21,7 @@ struct sb_initializer {
     sb_fan_mode mode;
     const uint64_t *data_shape; /* how a data initializer's values were nested */
     size_t data_rank;
-    struct cJSON *view;
+    const sb_json_node *view;
     const char *name;    /* as the table has it */
     const sb_path *path; /* NULL if it is shared or a layer's default: see the entry's init_path */
 };

@@ -52,8 +52,10 @@ static sb_status read_aliases(sb_entry *out, sb_builder *builder, const sb_json 
     out->aliases = sb_arena_array(&builder->plan->arena, out->alias_count, sizeof *out->aliases);
     if (!out->aliases)
         return SB_FAIL_MEMORY(error);
-    SB_JSON_EACH (alias, value)
+    SB_JSON_EACH (alias, value) {
+        SB_TRY(sb_builder_poll(builder, 0, error));
         SB_TRY(read_label(&out->aliases[alias.path.index], builder, &alias, prefix, error));
+    }
     return SB_OK;
 }
 

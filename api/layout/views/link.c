@@ -87,7 +87,7 @@ static sb_status inherit(const linker *l, sb_entry *entry, size_t source, sb_err
 /* An entry's "from", which is absent unless it is computed. `record` is room for its parent. */
 static sb_json from_of(sb_path *record, const linker *l, const sb_entry *entry) {
     *record = (sb_path){entry->path, "computed", 0};
-    struct cJSON *list = l->builder->declared[entry - l->plan->entries].computed_from;
+    const sb_json_node *list = l->builder->declared[entry - l->plan->entries].computed_from;
     return (sb_json){entry->is_computed ? list : NULL, {record, "from", 0}};
 }
 
