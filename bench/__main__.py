@@ -38,6 +38,8 @@ GROUPS = {
         initializers.other_initializers,
         initializers.resolving,
         serving.download,
+        serving.pinned_download,
+        serving.tls_download,
         serving.small_requests,
         serving.fairness,
         contention.costly_clients,

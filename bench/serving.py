@@ -5,12 +5,13 @@ import json
 import os
 import re
 import socket
+import ssl
 import statistics
 import subprocess
 import time
 import urllib.request
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -27,6 +28,7 @@ http {{
     server {{ listen 127.0.0.1:{port}; root .; }}
 }}
 """
+NGINX_TLS = " ssl; ssl_protocols TLSv1.3; ssl_certificate {keys}; ssl_certificate_key {keys}"
 
 
 @contextmanager
@@ -39,38 +41,64 @@ def running(*command: str | Path) -> Iterator[subprocess.Popen[str]]:
 
 
 @contextmanager
-def daemon(command: str | Path = COMMAND) -> Iterator[tuple[str, int]]:
-    """The daemon's host and port, and its process id."""
-    with (
-        TemporaryDirectory() as store,
-        running(command, "serve", "--listen", "0", "--store", store, "--no-log") as process,
-    ):
-        assert process.stderr
-        yield re.findall(r"http://(\S+)", process.stderr.readline())[0], process.pid
+def pinned(core: int | None) -> Iterator[None]:
+    """The programs that start meanwhile keep to the core with this index, unless it is None."""
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, cores if core is None else [cores[core]])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 @contextmanager
-def nginx(layout: bytes, *flags: str) -> Iterator[str]:
+def self_signed() -> Iterator[str]:
+    """The path of a key with its certificate."""
+    with TemporaryDirectory() as folder:
+        keys = f"{folder}/keys.pem"
+        command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=a"
+        flags = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", keys, "-out", keys]
+        subprocess.run([*command.split(), *flags], capture_output=True, check=True)
+        yield keys
+
+
+@contextmanager
+def daemon(*flags: str, command: str | Path = COMMAND) -> Iterator[tuple[str, int]]:
+    """The daemon's host and port, and its process id."""
+    with (
+        TemporaryDirectory() as store,
+        running(command, "serve", "--listen", "0", "--store", store, "--no-log", *flags) as process,
+    ):
+        assert process.stderr
+        yield re.findall(r"https?://(\S+)", process.stderr.readline())[0], process.pid
+
+
+@contextmanager
+def nginx(layout: bytes, *flags: str, keys: str | None = None) -> Iterator[str]:
     """The URL at which nginx serves a layout's file from the page cache."""
     with TemporaryDirectory() as folder, socket.socket() as probe:
         Path(folder).chmod(0o755)
         generate(layout, *flags, output=f"{folder}/file")
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-        Path(folder, "nginx.conf").write_text(NGINX_CONFIG.format(port=port))
+        tls = NGINX_TLS.format(keys=keys) if keys else ""
+        Path(folder, "nginx.conf").write_text(NGINX_CONFIG.format(port=f"{port}{tls}"))
         probe.close()
         with running("/usr/sbin/nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"):
             time.sleep(0.5)
-            yield f"http://127.0.0.1:{port}/file"
+            yield f"{'https' if keys else 'http'}://127.0.0.1:{port}/file"
 
 
-def plan_url(address: str, layout: bytes) -> str:
-    with urllib.request.urlopen(f"http://{address}/v1/plans", layout) as answer:
-        return f"http://{address}/v1/plans/{json.load(answer)['id']}"
+def plan_url(address: str, layout: bytes, keys: str | None = None) -> str:
+    plans = f"{'https' if keys else 'http'}://{address}/v1/plans"
+    context = ssl.create_default_context(cafile=keys) if keys else None
+    with urllib.request.urlopen(plans, layout, context=context) as answer:
+        return f"{plans}/{json.load(answer)['id']}"
 
 
-def curl(url: str) -> Contender:
+def curl(url: str, keys: str | None = None) -> Contender:
     command = ["curl", "-sf", "-o", "/dev/null", "-w", "%{speed_download}", url]
+    command += ["--cacert", keys] if keys else []
     return lambda: float(subprocess.check_output(command)) / 1e9
 
 
@@ -100,6 +128,32 @@ def download() -> None:
     rates.report("GPT-2, computed", "constant bytes", 0.9)
 
 
+def download_beside_nginx(goal: float, rounds: int, keys: str | None, *, is_pinned: bool) -> None:
+    layout = (ROOT / "examples/gpt2.json").read_bytes()
+    flags = ("--tls-cert", keys, "--tls-key", keys) if keys else ()
+    name = "a core each" if is_pinned else "on shared cores"
+    with ExitStack() as servers:
+        with pinned(0 if is_pinned else None):
+            address, _ = servers.enter_context(daemon(*flags))
+            stored = servers.enter_context(nginx(layout, keys=keys))
+        computed = f"{plan_url(address, layout, keys)}/weights"
+        with pinned(-1 if is_pinned else None):
+            contenders = {name: curl(computed, keys), "nginx, page cache": curl(stored, keys)}
+            in_turns("GB/s", contenders, rounds).report(name, "nginx, page cache", goal)
+
+
+def pinned_download() -> None:
+    """one download of GPT-2, with curl and the server on a core each, as on two machines"""
+    download_beside_nginx(2, 21, None, is_pinned=True)
+
+
+def tls_download() -> None:
+    """one download of GPT-2 over TLS 1.3, by curl"""
+    with self_signed() as keys:
+        for is_pinned in (False, True):
+            download_beside_nginx(1.2, 7, keys, is_pinned=is_pinned)
+
+
 def small_requests() -> None:
     """4 KiB requests on 64 connections, by wrk"""
     layout = one_tensor([50257, 1024], NORMAL)
@@ -115,7 +169,7 @@ def against_baseline() -> None:
         print("  Skipped: BASELINE is not set.")
         return
     gpt2, table = (ROOT / "examples/gpt2.json").read_bytes(), one_tensor([50257, 1024], NORMAL)
-    with daemon() as (ours, _), daemon(os.environ["BASELINE"]) as (theirs, _):
+    with daemon() as (ours, _), daemon(command=os.environ["BASELINE"]) as (theirs, _):
         builds = {"this build": ours, "the baseline": theirs}
         whole = {name: curl(f"{plan_url(at, gpt2)}/weights") for name, at in builds.items()}
         in_turns("GB/s", whole, rounds=21).report("this build", "the baseline", 1)

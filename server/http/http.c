@@ -5,6 +5,8 @@
 #include "server/http/http.h"
 
 #include <microhttpd.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,11 +17,23 @@ enum { STACK_BYTES = 2 << 20 };
 
 /* ---- Responses ---- */
 
+static int socket_of(struct MHD_Connection *connection) {
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+}
+
+/* The library writes each TLS record by itself, and each would be a packet that wakes the client.
+   So the socket is corked until the last block. */
+static void cork(const sb_stream *stream, uint64_t position, size_t length) {
+    int has_more = position + length < stream->length;
+    if (has_more ? position == 0 : position > 0)
+        setsockopt(socket_of(stream->connection), IPPROTO_TCP, TCP_CORK, &has_more, sizeof(int));
+}
+
 /* With a known length, the library asks for a whole block, or for the rest, in order. It would
    count the time that this takes as the client's idleness. */
 static ssize_t read_stream(void *context, uint64_t position, char *out, size_t length) {
-    (void)position;
     sb_stream *stream = context;
+    cork(stream, position, length);
     MHD_set_connection_option(stream->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
     bool is_made = stream->read(stream, out, length);
     MHD_set_connection_option(stream->connection, MHD_CONNECTION_OPTION_TIMEOUT,
@@ -51,6 +65,7 @@ static enum MHD_Result send_response(const sb_http *http, struct MHD_Connection 
                                      sb_response *response) {
     if (response->stream) {
         response->stream->connection = connection;
+        response->stream->length = response->length;
         response->stream->idle_seconds = http->idle_seconds;
     }
     struct MHD_Response *reply = take_body(response);
@@ -151,7 +166,7 @@ static void note_connection(void *context, struct MHD_Connection *connection, vo
             http->callbacks->close(*client);
         return;
     }
-    int fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    int fd = socket_of(connection);
     *client = http->callbacks->open(
         http->context, fd,
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr);

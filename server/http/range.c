@@ -1,5 +1,6 @@
 /* Which bytes of a file to send: preconditions and Range, as RFC 9110 orders them. */
 #include "server/http/message.h"
+#include "support/inline.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -46,7 +47,7 @@ static verdict parse_range(uint64_t *start, uint64_t *end, const char *at, uint6
     bool has_last = read_position(&last, &at);
     if (at[strspn(at, " \t")] || !(has_first || has_last) || (has_last && last < first))
         return MALFORMED;
-    *start = has_first ? first : size - (last < size ? last : size);
+    *start = has_first ? first : size - sb_least(last, size);
     *end = has_first && has_last && last < size ? last + 1 : size;
     return *start < *end ? PARTIAL : UNSATISFIABLE;
 }
