@@ -77,7 +77,6 @@ sb_matrix_footprint sb_file_matrix_footprint(const sb_file *file, uint64_t byte_
     return out;
 }
 
-bool sb_file_has_room(const sb_file *file, uint64_t seed, const sb_matrix_footprint *needed) {
-    return !file->cache ||
-           sb_matrix_cache_has_room(file->cache, seed, needed->elements, needed->bytes);
+bool sb_file_book_room(const sb_file *file, uint64_t seed, const sb_matrix_footprint *needed) {
+    return !file->cache || sb_matrix_cache_book(file->cache, seed, needed->elements, needed->bytes);
 }

@@ -24,7 +24,7 @@ typedef struct sb_matrix_footprint {
 sb_matrix_footprint sb_file_matrix_footprint(const sb_file *file, uint64_t byte_offset,
                                              uint64_t length);
 
-/* Whether such a read would get its room in the cache now, and not queue. It never waits. */
-bool sb_file_has_room(const sb_file *file, uint64_t seed, const sb_matrix_footprint *needed);
+/* Books the room for such a read, if it would get that now and not queue. It never waits. */
+bool sb_file_book_room(const sb_file *file, uint64_t seed, const sb_matrix_footprint *needed);
 
 #endif

@@ -22,6 +22,9 @@ enum {
    making sets again takes about half of the time at most. */
 #define SHORTEST_TURN (250 * SB_MILLISECOND)
 
+/* How long room is kept for a reader that has yet to come for it. */
+#define BOOKING_TIME SB_SECOND
+
 typedef struct sb_cached_set {
     sb_matrix_set set; /* first, so that its id is the entry's key */
     TAILQ_ENTRY(sb_cached_set) link;
@@ -55,15 +58,21 @@ typedef struct waiter {
     TAILQ_ENTRY(waiter) link;
 } waiter;
 
+typedef struct booking {
+    LIST_ENTRY(booking) link;
+    uint64_t seed, elements, bytes, ends_at;
+} booking;
+
 struct sb_matrix_cache {
     uint64_t most_bytes;
     bool is_strict;
     pthread_mutex_t lock; /* for what follows, and for the entries */
     pthread_cond_t changed;
-    void *sets, *families;         /* trees of entries and of tenants, for tsearch(3) */
-    TAILQ_HEAD(, tenant) tenants;  /* the one that was used longest ago first */
-    entry_list garbage;            /* to free outside the lock */
-    TAILQ_HEAD(, waiter) queue;    /* for room */
+    void *sets, *families;        /* trees of entries and of tenants, for tsearch(3) */
+    TAILQ_HEAD(, tenant) tenants; /* the one that was used longest ago first */
+    entry_list garbage;           /* to free outside the lock */
+    TAILQ_HEAD(, waiter) queue;   /* for room */
+    LIST_HEAD(, booking) bookings;
     uint64_t bytes, dropped_bytes; /* of the entries, and of those that are dropped but held */
 };
 
@@ -141,6 +150,17 @@ static void drop_tenant(sb_matrix_cache *cache, tenant *old) {
     free(old);
 }
 
+/* Those whose time is over at `now`, and those for this seed and so many elements. */
+static void end_bookings(sb_matrix_cache *cache, uint64_t now, uint64_t seed, uint64_t elements) {
+    for (booking *old = LIST_FIRST(&cache->bookings), *next; old; old = next) {
+        next = LIST_NEXT(old, link);
+        if (now >= old->ends_at || (old->seed == seed && old->elements == elements)) {
+            LIST_REMOVE(old, link);
+            free(old);
+        }
+    }
+}
+
 void sb_matrix_cache_free(sb_matrix_cache *cache) {
     if (!cache)
         return;
@@ -149,6 +169,7 @@ void sb_matrix_cache_free(sb_matrix_cache *cache) {
         next = TAILQ_NEXT(old, link);
         drop_tenant(cache, old);
     }
+    end_bookings(cache, UINT64_MAX, 0, 0);
     unlock(cache);
     free(cache);
 }
@@ -186,8 +207,8 @@ static bool make_room(sb_matrix_cache *cache, const sb_matrix_request *request, 
            (!is_blocked && cache->dropped_bytes == 0);
 }
 
-bool sb_matrix_cache_has_room(sb_matrix_cache *cache, uint64_t seed, uint64_t elements,
-                              uint64_t bytes) {
+bool sb_matrix_cache_book(sb_matrix_cache *cache, uint64_t seed, uint64_t elements,
+                          uint64_t bytes) {
     if (!cache->is_strict || !is_large(elements))
         return true;
     pthread_mutex_lock(&cache->lock);
@@ -200,9 +221,20 @@ bool sb_matrix_cache_has_room(sb_matrix_cache *cache, uint64_t seed, uint64_t el
         for (; e; e = TAILQ_NEXT(e, link))
             taken += e->bytes;
     }
-    bool is_first = TAILQ_EMPTY(&cache->queue);
+    end_bookings(cache, now, 0, 0);
+    for (const booking *b = LIST_FIRST(&cache->bookings); b; b = LIST_NEXT(b, link)) {
+        is_there |= b->seed == seed && b->elements == elements;
+        taken += b->bytes;
+    }
+    bool fits = TAILQ_EMPTY(&cache->queue) && (taken == 0 || taken + bytes <= cache->most_bytes);
+    booking *added = fits && !is_there ? malloc(sizeof *added) : NULL;
+    if (added) {
+        *added = (booking){
+            .seed = seed, .elements = elements, .bytes = bytes, .ends_at = now + BOOKING_TIME};
+        LIST_INSERT_HEAD(&cache->bookings, added, link);
+    }
     pthread_mutex_unlock(&cache->lock);
-    return is_there || (is_first && (taken == 0 || taken + bytes <= cache->most_bytes));
+    return is_there || added;
 }
 
 /* Returns when there is room, or another request has added the set, or the team has stopped. A
@@ -234,6 +266,7 @@ static tenant *add_tenant(sb_matrix_cache *cache, const sb_matrix_request *reque
         return NULL;
     *added = (tenant){.id = {request->family, request->seed},
                       .needed_elements = elements_needed(request)};
+    end_bookings(cache, 0, request->seed, added->needed_elements);
     TAILQ_INIT(&added->entries);
     TAILQ_INSERT_TAIL(&cache->tenants, added, link);
     if (!request->family || tsearch(added, &cache->families, compare_families))

@@ -22,10 +22,10 @@ sb_matrix_cache *sb_matrix_cache_create(uint64_t most_bytes, bool is_strict);
 /* Nothing may be held. Accepts NULL. */
 void sb_matrix_cache_free(sb_matrix_cache *cache);
 
-/* Whether sets that take `bytes` would get their room without queueing, or seem to have it: some
-   with this seed and this many elements together are there. */
-bool sb_matrix_cache_has_room(sb_matrix_cache *cache, uint64_t seed, uint64_t elements,
-                              uint64_t bytes);
+/* Books room for sets that take `bytes`, if they would get it without queueing. It lasts until they
+   are begun, or for a second, and only other bookings heed it. True also if they seem to have room
+   already: some with this seed and this many elements together are there, or booked. */
+bool sb_matrix_cache_book(sb_matrix_cache *cache, uint64_t seed, uint64_t elements, uint64_t bytes);
 
 /* Where a fill gets its sets, and who makes them. */
 typedef struct sb_matrix_source {

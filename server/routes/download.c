@@ -109,7 +109,7 @@ static bool is_abandoned(const void *context) {
 static sb_status start_download(sb_response *response, sb_call *call, const sb_range *range,
                                 sb_error *error) {
     /* Before 2.38, glibc's aligned_alloc cannot reuse what it has freed, and the heap grows. */
-    size_t block_bytes = range->length ? BLOCK_BYTES : 1;
+    size_t block_bytes = sb_most(sb_least(range->length, BLOCK_BYTES), 1);
     download *body = malloc(sizeof *body + CACHE_LINE + BLOCKS_AHEAD * block_bytes);
     if (!body)
         return SB_FAIL_MEMORY(error);
@@ -137,7 +137,7 @@ static sb_status admit(const sb_call *call, const sb_matrix_footprint *needed, s
     (void)snprintf(key, sizeof key, "%s %" PRIu64, call->lease.id, call->seed);
     SB_TRY(sb_work_admit(key, error));
     uint64_t deadline = sb_now() + SB_PATIENCE;
-    while (!sb_file_has_room(call->lease.file, call->seed, needed))
+    while (!sb_file_book_room(call->lease.file, call->seed, needed))
         SB_TRY(sb_work_wait(deadline, "--cache-size", error));
     return SB_OK;
 }

@@ -236,9 +236,27 @@ static void a_matrix_that_was_cancelled_at_any_point_can_be_made_later(void **st
     assert_true(patience > 10);
 }
 
+static void room_is_booked_until_its_set_is_begun(void **state) {
+    (void)state;
+    enum { ELEMENTS = 1 << 20, BYTES = 40 << 20 };
+    fixture f = set_up("[1024,1024]", "'orthogonal'", 100 << 20);
+    uint64_t start = sb_now();
+    assert_true(sb_matrix_cache_book(f.cache, 1, ELEMENTS, BYTES));
+    assert_true(sb_matrix_cache_book(f.cache, 1, ELEMENTS, BYTES)); /* it is shared */
+    assert_true(sb_matrix_cache_book(f.cache, 2, ELEMENTS, BYTES));
+    assert_true(!sb_matrix_cache_book(f.cache, 3, ELEMENTS, BYTES) ||
+                sb_now() - start >= SB_SECOND);
+    panels_to_stream(f, "0", 1); /* which takes less than it booked */
+    assert_true(sb_matrix_cache_book(f.cache, 3, ELEMENTS, BYTES));
+    while (!sb_matrix_cache_book(f.cache, 4, ELEMENTS, 100 << 20)) /* the others never come */
+        sb_sleep(10 * SB_MILLISECOND);
+    tear_down(f);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_row_shard_makes_only_its_own_rows),
+        cmocka_unit_test(room_is_booked_until_its_set_is_begun),
         cmocka_unit_test(ranks_share_one_computation),
         cmocka_unit_test(the_oldest_matrix_goes_first),
         cmocka_unit_test(matrices_that_share_rows_do_not_push_each_other_out),
