@@ -2,6 +2,7 @@
 
 #include "server/limits/scheduler.h"
 #include "server/store/item.h"
+#include "server/store/turn.h"
 #include "support/files.h"
 #include "support/names.h"
 
@@ -13,7 +14,10 @@
 
 #define SUM "sum "
 
-enum { LINE_LENGTH = SB_ID_SIZE }; /* an id, with a line feed for its NUL */
+enum {
+    LINE_LENGTH = SB_ID_SIZE, /* an id, with a line feed for its NUL */
+    MOST_SUGGESTED = 200,     /* a suggestion reads every history, and clients often try a name */
+};
 
 typedef struct history {
     sb_item item;
@@ -26,9 +30,9 @@ typedef struct history {
 #define EACH_EDITION(line, editions)                                                               \
     for (const char *(line) = (editions); (line) && *(line); (line) += LINE_LENGTH)
 
-static void locate(history *out, const sb_store *store, sb_item_kind kind, const char *id) {
+static void locate(history *out, const sb_store *store, const char *id) {
     *out = (history){0};
-    sb_store_locate(&out->item, store, kind, id);
+    sb_store_locate(&out->item, store, SB_MODELS, id);
 }
 
 /* It is as long as an edition's line. */
@@ -80,7 +84,8 @@ static sb_status not_found(const sb_store *store, const char *name, sb_error *er
     sb_error_set(error, SB_NOT_FOUND, NULL, "no model \"%s\" is published on this seedbed daemon",
                  SB_SHOW(name));
     sb_model_list list = {0};
-    if (sb_history_list(&list, store, NULL) == SB_OK)
+    if (!sb_store_has_more(store, SB_MODELS, MOST_SUGGESTED) &&
+        sb_history_list(&list, store, NULL) == SB_OK)
         sb_names_suggest(error, (sb_names){list.names, list.count, sizeof *list.names}, name);
     sb_model_list_clear(&list);
     return SB_NOT_FOUND;
@@ -97,8 +102,7 @@ static sb_status pick(sb_item *out, const sb_store *store, const history *known,
     sb_status status = newest ? find_edition(out, store, newest, error) : SB_NOT_FOUND;
     if (status != SB_NOT_FOUND)
         return status;
-    return SB_FAIL(error, SB_IO_ERROR, NULL, "the stored model \"%s\" is damaged; publish it again",
-                   SB_SHOW(name));
+    return sb_edition_damage(name, error);
 }
 
 static sb_status look_up(sb_item *out, const sb_store *store, const char *name, const char *prefix,
@@ -106,7 +110,7 @@ static sb_status look_up(sb_item *out, const sb_store *store, const char *name, 
     char id[SB_ID_SIZE];
     history known;
     sb_model_id(id, name, "");
-    locate(&known, store, SB_MODELS, id);
+    locate(&known, store, id);
     sb_status status = read_history(&known, error);
     if (status == SB_OK)
         status = pick(out, store, &known, name, prefix, error);
@@ -149,52 +153,47 @@ static sb_status recover(sb_text *out, const sb_store *store, const char *name, 
     return out->failed ? SB_FAIL_MEMORY(error) : SB_OK;
 }
 
-static sb_status remove_editions(const sb_store *store, const char *editions, const char *kept,
+static sb_status remove_editions(const sb_turn *ours, const char *editions, const char *kept,
                                  sb_error *error) {
     EACH_EDITION (line, editions) {
         sb_item edition;
-        if (!lists(kept, line) && find_edition(&edition, store, line, NULL) == SB_OK)
-            SB_TRY(sb_store_remove(store, &edition, error));
+        SB_TRY(sb_turn_renew(ours, error));
+        if (!lists(kept, line) && find_edition(&edition, ours->store, line, NULL) == SB_OK)
+            SB_TRY(sb_store_remove(ours->store, &edition, NULL, error));
     }
     return SB_OK;
 }
 
-static sb_status remove_unlisted(const sb_store *store, history *change, history *current,
+static sb_status remove_unlisted(const sb_turn *ours, history *change, history *current,
                                  sb_error *error) {
     SB_TRY(read_history(change, error));
     sb_status status = read_history(current, error);
     if (status != SB_NOT_FOUND)
         SB_TRY(status);
     if (status == SB_NOT_FOUND || current->editions) /* a damaged history may have listed them */
-        SB_TRY(remove_editions(store, change->editions, current->editions, error));
+        SB_TRY(remove_editions(ours, change->editions, current->editions, error));
     return unlink(change->item.path) == 0 ? SB_OK : sb_item_failure("remove", &change->item, error);
 }
 
 /* Ends the model's change, if it has one, however far that got. */
-static sb_status settle(const sb_store *store, const char *id, sb_error *error) {
-    history change;
+static sb_status settle(const sb_turn *ours, sb_error *error) {
+    history change = {.item = ours->item};
     history current;
-    locate(&change, store, SB_CHANGES, id);
-    locate(&current, store, SB_MODELS, id);
-    sb_status status = remove_unlisted(store, &change, &current, error);
+    locate(&current, ours->store, ours->item.id);
+    sb_status status = remove_unlisted(ours, &change, &current, error);
     free(change.text.data);
     free(current.text.data);
     return status == SB_NOT_FOUND ? SB_OK : status;
 }
 
-/* The right to change one model. */
-typedef struct turn {
-    sb_item change;
-    sb_draft lock; /* never written */
-} turn;
-
-/* Close its lock even after a failure. */
-static sb_status take_turn(turn *out, const sb_store *store, const char *id,
+/* The turn's item is the model's change. End it even after a failure. */
+static sb_status take_turn(sb_turn *out, const sb_store *store, const char *id,
                            const sb_cancel *cancel, sb_error *error) {
-    sb_store_locate(&out->change, store, SB_CHANGES, id);
-    SB_TRY(sb_store_draft(&out->lock, store, &out->change, cancel, error));
-    return settle(store, id, error);
+    SB_TRY(sb_turn_take(out, store, SB_CHANGES, id, cancel, error));
+    return settle(out, error);
 }
+
+static bool is_lost(const void *turn) { return sb_turn_renew(turn, NULL) != SB_OK; }
 
 /* It is not synced: to lose it with the power would only waste an edition's space. */
 static sb_status note_change(const sb_item *change, const char *name, const char *edition,
@@ -209,7 +208,7 @@ static sb_status note_change(const sb_item *change, const char *name, const char
     return status;
 }
 
-static sb_status put_history(const sb_store *store, const history *old, const char *name,
+static sb_status put_history(const sb_turn *ours, const history *old, const char *name,
                              const char *newest, sb_error *error) {
     sb_text text = {0};
     sb_text_format(&text, "%s\n%*s", name, LINE_LENGTH, "");
@@ -226,9 +225,10 @@ static sb_status put_history(const sb_store *store, const history *old, const ch
     write_sum(sum, name, text.data + start);
     memcpy(text.data + start - LINE_LENGTH, sum, LINE_LENGTH);
     sb_content content = sb_content_of_text(text.data);
-    sb_status status = sb_store_replace(&old->item, store, &content, error);
+    sb_status status =
+        sb_store_replace(&old->item, ours->store, &content, &(sb_cancel){is_lost, ours}, error);
     free(text.data);
-    return status;
+    return status == SB_CANCELLED ? sb_turn_renew(ours, error) : status;
 }
 
 /* Without a checksum, only the editions themselves can vouch for a history. */
@@ -257,19 +257,19 @@ static sb_status read_or_recover(history *known, const sb_store *store, const ch
     return SB_OK;
 }
 
-static sb_status add(sb_publication *out, const turn *ours, history *old, const sb_store *store,
-                     const char *name, sb_item *edition, const char *text, sb_error *error) {
-    sb_status status = read_or_recover(old, store, name, error);
+static sb_status add(sb_publication *out, const sb_turn *ours, history *old, const char *name,
+                     sb_item *edition, const char *text, sb_error *error) {
+    sb_status status = read_or_recover(old, ours->store, name, error);
     out->is_new = status == SB_NOT_FOUND;
     if (!out->is_new)
         SB_TRY(status);
     sb_content content = sb_content_of_text(text);
-    status = note_change(&ours->change, name, edition->id, error);
+    status = note_change(&ours->item, name, edition->id, error);
     if (status == SB_OK)
-        status = sb_store_put(edition, store, &content, NULL, error);
+        status = sb_store_put(edition, ours->store, &content, NULL, error);
     if (status == SB_OK)
-        status = put_history(store, old, name, edition->id, error);
-    settle(store, old->item.id, NULL);
+        status = put_history(ours, old, name, edition->id, error);
+    settle(ours, NULL);
     return status;
 }
 
@@ -287,12 +287,12 @@ sb_status sb_history_add(sb_publication *out, const sb_store *store, const char 
     sb_store_locate(&edition, store, SB_EDITIONS, edition_id);
 
     history old;
-    turn ours;
-    locate(&old, store, SB_MODELS, id);
+    sb_turn ours;
+    locate(&old, store, id);
     sb_status status = take_turn(&ours, store, id, cancel, error);
     if (status == SB_OK)
-        status = add(out, &ours, &old, store, name, &edition, text, error);
-    sb_draft_close(&ours.lock);
+        status = add(out, &ours, &old, name, &edition, text, error);
+    sb_turn_end(&ours);
     free(old.text.data);
     free(text);
     return status;
@@ -303,20 +303,22 @@ sb_status sb_history_remove(const sb_store *store, const char *name, const sb_ca
                             sb_error *error) {
     char id[SB_ID_SIZE];
     history known;
-    turn ours;
+    sb_turn ours;
     sb_model_id(id, name, "");
-    locate(&known, store, SB_MODELS, id);
+    locate(&known, store, id);
     sb_status status = take_turn(&ours, store, id, cancel, error);
     if (status == SB_OK)
         status = read_or_recover(&known, store, name, error);
     bool is_damaged = !known.name; /* then it cannot stand as a note of its editions */
     if (status == SB_OK && is_damaged)
-        status = remove_editions(store, known.editions, NULL, error);
+        status = remove_editions(&ours, known.editions, NULL, error);
     if (status == SB_OK)
-        status = sb_store_retire(store, &known.item, is_damaged ? NULL : &ours.change, error);
+        status = sb_turn_renew(&ours, error);
     if (status == SB_OK)
-        status = settle(store, id, error);
-    sb_draft_close(&ours.lock);
+        status = sb_store_remove(store, &known.item, is_damaged ? NULL : &ours.item, error);
+    if (status == SB_OK)
+        status = settle(&ours, error);
+    sb_turn_end(&ours);
     free(known.text.data);
     return status == SB_NOT_FOUND ? not_found(store, name, error) : status;
 }
@@ -327,13 +329,14 @@ static bool always(const void *context) {
 }
 
 static void settle_if_abandoned(void *store, const sb_item *change) {
-    turn ours;
+    sb_turn ours;
     take_turn(&ours, store, change->id, &(sb_cancel){always, NULL}, NULL);
-    sb_draft_close(&ours.lock);
+    sb_turn_end(&ours);
 }
 
 void sb_history_sweep(const sb_store *store) {
     sb_store_each(store, SB_CHANGES, settle_if_abandoned, (void *)store, NULL);
+    sb_turn_sweep(store, SB_CHANGES);
 }
 
 typedef struct listing {

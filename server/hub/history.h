@@ -5,9 +5,10 @@
    0.1.0 did not write), and for its editions' ids, the newest last. It lists only editions that are
    durable. An edition's id hashes the name too, so no two models share one.
 
-   A model's writers take turns. Each first leaves a change: a note like a history, of the editions
-   that it is adding or removing. Whoever has the next turn removes those of them that the history
-   does not list. So a crash or a full disk leaves no edition that nothing can reach. */
+   A model's writers take turns (store/turn.h). Each first leaves a change: a note like a history,
+   of the editions that it is adding or removing. Whoever has the next turn removes those of them
+   that the history does not list. So a crash or a full disk leaves no edition that nothing can
+   reach. */
 #ifndef SB_HISTORY_H
 #define SB_HISTORY_H
 

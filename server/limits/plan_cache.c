@@ -29,6 +29,7 @@ typedef struct sb_plan_cache_entry {
     size_t lease_count;  /* these three are under the plan cache's lock */
     uint64_t bytes;
     bool is_overgrown; /* its own headers leave no room for another, so it is not kept */
+    _Atomic uint64_t fresh_until;
     atomic_bool is_loaded;
     atomic_bool is_taken; /* by the one request that may add to what follows */
     sb_model model;       /* for a bare plan, only that is set */
@@ -51,10 +52,8 @@ sb_status sb_plan_cache_create(sb_plan_cache **out, sb_cache *cache, uint64_t mo
     sb_plan_cache *plans = *out = malloc(sizeof *plans);
     if (!plans)
         return SB_FAIL_MEMORY(error);
-    *plans = (sb_plan_cache){.cache = cache,
-
-                             .most_bytes = most_bytes,
-                             .lock = PTHREAD_MUTEX_INITIALIZER};
+    *plans = (sb_plan_cache){
+        .cache = cache, .most_bytes = most_bytes, .lock = PTHREAD_MUTEX_INITIALIZER};
     TAILQ_INIT(&plans->entries);
     TAILQ_INIT(&plans->dropped);
     return SB_OK;
@@ -134,22 +133,32 @@ static sb_status charge(entry *leased, uint64_t bytes, uint64_t request_bytes, s
                           "the plans in use fill --plan-memory; try again shortly");
 }
 
-static entry *find_or_add(sb_plan_cache *plans, const char *id) {
+static entry *find(sb_plan_cache *plans, const char *id) {
     entry *found = TAILQ_FIRST(&plans->entries);
     while (found && strcmp(found->id, id) != 0)
         found = TAILQ_NEXT(found, link);
-    if (found) {
-        TAILQ_REMOVE(&plans->entries, found, link);
-    } else if ((found = malloc(sizeof *found))) {
-        *found = (entry){.plans = plans};
-        memcpy(found->id, id, SB_ID_SIZE);
-    } else {
-        return NULL;
-    }
-    TAILQ_INSERT_HEAD(&plans->entries, found, link);
-    if (found->lease_count++ == 0)
-        plans->leased_bytes += found->bytes;
     return found;
+}
+
+static entry *add(sb_plan_cache *plans, const char *id) {
+    entry *added = malloc(sizeof *added);
+    if (added) {
+        *added = (entry){.plans = plans};
+        memcpy(added->id, id, SB_ID_SIZE);
+        TAILQ_INSERT_HEAD(&plans->entries, added, link);
+    }
+    return added;
+}
+
+static sb_lease lease_of(entry *used) {
+    sb_plan_cache *plans = used->plans;
+    if (used != TAILQ_FIRST(&plans->entries)) {
+        TAILQ_REMOVE(&plans->entries, used, link);
+        TAILQ_INSERT_HEAD(&plans->entries, used, link);
+    }
+    if (used->lease_count++ == 0)
+        plans->leased_bytes += used->bytes;
+    return (sb_lease){.entry = used, .id = used->id};
 }
 
 /* Waits until no other request works on the entry, or until `*is_needless`. That other request is
@@ -186,11 +195,12 @@ static sb_status load_entry(entry *into, sb_loader *load, const void *source, sb
 sb_status sb_lease_take(sb_lease *out, sb_plan_cache *plans, const char id[SB_ID_SIZE],
                         sb_loader *load, const void *source, sb_error *error) {
     pthread_mutex_lock(&plans->lock);
-    entry *found = find_or_add(plans, id);
+    entry *found = find(plans, id);
+    if (found || (found = add(plans, id)))
+        *out = lease_of(found);
     pthread_mutex_unlock(&plans->lock);
     if (!found)
         return SB_FAIL_MEMORY(error);
-    *out = (sb_lease){.entry = found, .id = found->id};
     sb_status status = take_turn(out, &found->is_loaded, error);
     if (status == SB_OK && !found->is_loaded)
         status = load_entry(found, load, source, error);
@@ -199,6 +209,22 @@ sb_status sb_lease_take(sb_lease *out, sb_plan_cache *plans, const char id[SB_ID
     out->plan = found->model.plan;
     out->model = found->model.files ? &found->model : NULL;
     return SB_OK;
+}
+
+void sb_lease_keep_fresh(const sb_lease *lease, uint64_t until) {
+    lease->entry->fresh_until = until;
+}
+
+bool sb_lease_take_fresh(sb_lease *out, sb_plan_cache *plans, const char *id, uint64_t now) {
+    pthread_mutex_lock(&plans->lock);
+    entry *found = find(plans, id);
+    bool is_fresh = found && now < found->fresh_until;
+    if (is_fresh) {
+        *out = lease_of(found);
+        out->plan = found->model.plan;
+    }
+    pthread_mutex_unlock(&plans->lock);
+    return is_fresh;
 }
 
 sb_status sb_lease_wait_to_write(sb_lease *lease, sb_error *error) {

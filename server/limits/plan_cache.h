@@ -39,6 +39,11 @@ typedef sb_status sb_loader(sb_model *out, const void *source, sb_error *error);
 sb_status sb_lease_take(sb_lease *out, sb_plan_cache *plans, const char id[SB_ID_SIZE],
                         sb_loader *load, const void *source, sb_error *error);
 
+/* Until that time, sb_lease_take_fresh finds the lease's bare plan by its id, which may be any
+ * text. */
+void sb_lease_keep_fresh(const sb_lease *lease, uint64_t until);
+bool sb_lease_take_fresh(sb_lease *out, sb_plan_cache *plans, const char *id, uint64_t now);
+
 /* To write a large plan out costs as much as to parse it. So that is a job, and those who share the
    plan do it one at a time, each until its lease ends. */
 sb_status sb_lease_wait_to_write(sb_lease *lease, sb_error *error);

@@ -51,8 +51,6 @@ static sb_status load_model(sb_model *out, const void *source, sb_error *error) 
 static sb_status lease_body(sb_call *call, sb_loader *load, sb_error *error) {
     enum { STEP_BYTES = 256 << 10 };
     const sb_text *body = &call->request->body;
-    if (body->failed)
-        return SB_FAIL_MEMORY(error);
     struct sha256_ctx hash;
     sha256_init(&hash);
     for (size_t at = 0; at < body->length; at += STEP_BYTES) {
@@ -115,15 +113,24 @@ static sb_status lease_item(sb_call *call, const sb_item *item, const char *mode
                          &(stored){item, model_name, call->service->cache}, error);
 }
 
-/* The store is asked every time, since another daemon may have removed the item. */
+/* The store is asked even if the item is cached, since another daemon may have removed it. */
 static sb_status lease_by_id(sb_call *call, sb_item_kind kind, sb_loader *load, sb_error *error) {
     sb_item item;
     SB_TRY(sb_store_find(&item, &call->service->store, kind, call->parameters[SB_URL_ID], error));
     return lease_item(call, &item, NULL, load, error);
 }
 
-sb_status sb_call_lease_stored(sb_call *call, sb_item_kind kind, sb_error *error) {
-    return lease_by_id(call, kind, load_item, error);
+sb_status sb_call_lease_stored_plan(sb_call *call, sb_error *error) {
+    uint64_t now = sb_now();
+    if (sb_lease_take_fresh(&call->lease, call->service->plans, call->parameters[SB_URL_ID], now))
+        return SB_OK;
+    SB_TRY(lease_by_id(call, SB_PLANS, load_item, error));
+    sb_lease_keep_fresh(&call->lease, now + SB_PLAN_FRESH_TIME);
+    return SB_OK;
+}
+
+sb_status sb_call_lease_stored_file(sb_call *call, sb_error *error) {
+    return lease_by_id(call, SB_FILES, load_item, error);
 }
 
 sb_status sb_call_lease_plan_text(sb_call *call, sb_error *error) {

@@ -1,5 +1,4 @@
-/* Writing a file into the store: while its client waits, or as a job that is followed by its URL.
- */
+/* Writing a file into the store: while its client waits, or as a job with a URL to follow. */
 #include "server/routes/handlers.h"
 #include "server/store/job.h"
 #include "server/telemetry/log.h"
@@ -197,7 +196,8 @@ sb_status sb_post_file(sb_response *response, sb_call *call, sb_error *error) {
     start begun = {.has_ended = !prefers_a_job(call->request), .file = &item, .error = error};
     SB_TRY(begun.has_ended ? store(&item, &work, error) : begin_job(&begun, call, &work, error));
     if (begun.has_ended) {
-        sb_describe_stored_file(response, call, &item);
+        sb_describe_created(response, call, &item);
+        sb_response_end(response);
         return SB_OK;
     }
     sb_response_header(response, "Location", "/v1/jobs/%s", work.id);

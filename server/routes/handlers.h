@@ -55,7 +55,13 @@ sb_handler sb_post_probe, sb_post_calibrate;
    of its id. */
 sb_status sb_call_lease_body(sb_call *call, sb_error *error);
 sb_status sb_call_lease_model_body(sb_call *call, sb_error *error);
-sb_status sb_call_lease_stored(sb_call *call, sb_item_kind kind, sb_error *error);
+sb_status sb_call_lease_stored_plan(sb_call *call, sb_error *error);
+sb_status sb_call_lease_stored_file(sb_call *call, sb_error *error);
+
+/* A plan that was found in the store is not looked for again for so long: that would be a tenth of
+   a small request on a local disk, and a round trip on a cluster's. A DELETE waits as long before
+   it answers, so that no daemon serves the plan afterwards. */
+#define SB_PLAN_FRESH_TIME SB_MILLISECOND
 
 /* Sets the lease's file to the text of the stored plan of the call's id. */
 sb_status sb_call_lease_plan_text(sb_call *call, sb_error *error);
@@ -79,8 +85,8 @@ typedef struct sb_range {
 sb_status sb_call_check_matrices(sb_matrix_footprint *out, const sb_call *call,
                                  const sb_range *range, sb_error *error);
 
-/* The 201 of a file that is in the store. */
-void sb_describe_stored_file(sb_response *response, const sb_call *call, const sb_item *item);
+/* The 201 of an item that is in the store. It leaves the object open. */
+void sb_describe_created(sb_response *response, const sb_call *call, const sb_item *item);
 
 /* Answers with the lease's file, or with the range asked for. It is offered as <id>.<extension>, or
  * under the URL's own name if `extension` is NULL. */

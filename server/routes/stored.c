@@ -32,11 +32,10 @@ static sb_status remove_item(sb_response *response, const sb_call *call, sb_item
     sb_item item;
     SB_TRY(sb_store_find(&item, &call->service->store, kind, call->parameters[SB_URL_ID], error));
     response->status = 204;
-    return sb_store_remove(&call->service->store, &item, error);
+    return sb_store_remove(&call->service->store, &item, NULL, error);
 }
 
-/* Leaves the object open. */
-static void created(sb_response *response, const sb_call *call, const sb_item *item) {
+void sb_describe_created(sb_response *response, const sb_call *call, const sb_item *item) {
     put_item(sb_response_object(response, 201), item);
     sb_response_header(response, "Location", "%s/%s", call->request->path, item->id);
 }
@@ -60,7 +59,7 @@ sb_status sb_post_plan(sb_response *response, sb_call *call, sb_error *error) {
                       SB_MOST_LAYOUT_BYTES >> 20);
     free(text);
     SB_TRY(status);
-    created(response, call, &item);
+    sb_describe_created(response, call, &item);
     sb_plan_info info = sb_plan_describe(call->lease.plan);
     sb_put_integer(&response->text, "tensors", info.tensor_count);
     sb_put_integer(&response->text, "elements", info.element_count);
@@ -81,12 +80,9 @@ sb_status sb_get_plan(sb_response *response, sb_call *call, sb_error *error) {
 }
 
 sb_status sb_delete_plan(sb_response *response, sb_call *call, sb_error *error) {
-    return remove_item(response, call, SB_PLANS, error);
-}
-
-void sb_describe_stored_file(sb_response *response, const sb_call *call, const sb_item *item) {
-    created(response, call, item);
-    sb_response_end(response);
+    sb_status status = remove_item(response, call, SB_PLANS, error);
+    sb_sleep(SB_PLAN_FRESH_TIME);
+    return status;
 }
 
 sb_status sb_list_files(sb_response *response, sb_call *call, sb_error *error) {
@@ -95,7 +91,7 @@ sb_status sb_list_files(sb_response *response, sb_call *call, sb_error *error) {
 
 /* It is made again, which is about as fast as reading it, and right whatever the disk holds. */
 sb_status sb_get_file(sb_response *response, sb_call *call, sb_error *error) {
-    SB_TRY(sb_call_lease_stored(call, SB_FILES, error));
+    SB_TRY(sb_call_lease_stored_file(call, error));
     SB_TRY(sb_call_open_file(call, error));
     return sb_call_send_file(response, call, sb_file_format(call->lease.file), error);
 }

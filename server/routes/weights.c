@@ -44,7 +44,7 @@ sb_status sb_post_weights(sb_response *response, sb_call *call, sb_error *error)
 }
 
 sb_status sb_get_weights(sb_response *response, sb_call *call, sb_error *error) {
-    SB_TRY(sb_call_lease_stored(call, SB_PLANS, error));
+    SB_TRY(sb_call_lease_stored_plan(call, error));
     return send_weights(response, call, error);
 }
 

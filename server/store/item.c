@@ -8,10 +8,14 @@
 #include <string.h>
 #include <unistd.h>
 
+sb_status sb_edition_damage(const char *name, sb_error *error) {
+    return SB_FAIL(error, SB_IO_ERROR, NULL, "the stored model \"%s\" is damaged; publish it again",
+                   SB_SHOW(name));
+}
+
 static sb_status damaged(const sb_item *item, const char *name, sb_error *error) {
     if (item->kind == SB_EDITIONS)
-        return SB_FAIL(error, SB_IO_ERROR, NULL,
-                       "the stored model \"%s\" is damaged; publish it again", SB_SHOW(name));
+        return sb_edition_damage(name, error);
     return SB_FAIL(error, SB_IO_ERROR, NULL, "the stored %s %s is damaged; post its layout again",
                    item->kind == SB_PLANS ? "plan" : "file", item->id);
 }

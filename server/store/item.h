@@ -8,6 +8,9 @@
 #include "api/hub/model.h"
 #include "server/store/store.h"
 
+/* That SB_IO_ERROR for the model `name`. */
+sb_status sb_edition_damage(const char *name, sb_error *error);
+
 /* The text of a plan, or of an edition of the model `name`, which is otherwise NULL. `out` starts
  * empty. */
 sb_status sb_item_read(sb_text *out, const sb_item *item, const char *name, sb_error *error);

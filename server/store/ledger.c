@@ -1,12 +1,13 @@
 #include "server/store/ledger.h"
 
+#include "support/clock.h"
 #include "support/files.h"
+#include "support/inline.h"
 
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <sys/file.h>
-#include <time.h>
 #include <unistd.h>
 
 /* A file takes a few microseconds to count, so a full store spends a tenth of its time on that. */
@@ -22,11 +23,7 @@ static ledger_path path_of(const char *root) {
     return path;
 }
 
-static uint64_t now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_REALTIME, &time);
-    return (uint64_t)time.tv_sec * 1000000 + (uint64_t)time.tv_nsec / 1000;
-}
+static uint64_t now(void) { return sb_read_clock(CLOCK_REALTIME) / SB_MICROSECOND; }
 
 sb_status sb_ledger_lock_failure(const char *path, sb_error *error) {
     bool lacks_locks = sb_io_lacks_locks();
@@ -74,10 +71,10 @@ static sb_status save(const sb_ledger *ledger, sb_error *error) {
 }
 
 sb_status sb_ledger_set(sb_ledger *ledger, uint64_t bytes, uint64_t file_count, sb_error *error) {
-    uint64_t span = file_count * FRESH_MICROSECONDS_PER_FILE;
     ledger->is_known = true;
     ledger->bytes = bytes;
-    ledger->fresh_until = now() + (span < MOST_FRESH_MICROSECONDS ? span : MOST_FRESH_MICROSECONDS);
+    ledger->fresh_until =
+        now() + sb_least(file_count * FRESH_MICROSECONDS_PER_FILE, MOST_FRESH_MICROSECONDS);
     return save(ledger, error);
 }
 
@@ -89,6 +86,6 @@ sb_status sb_ledger_add(sb_ledger *ledger, uint64_t bytes, sb_error *error) {
 void sb_ledger_subtract(sb_ledger *ledger, uint64_t bytes) {
     if (!ledger->is_known || bytes == 0)
         return;
-    ledger->bytes -= bytes < ledger->bytes ? bytes : ledger->bytes;
+    ledger->bytes -= sb_least(bytes, ledger->bytes);
     save(ledger, NULL);
 }

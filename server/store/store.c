@@ -109,3 +109,14 @@ sb_status sb_store_each(const sb_store *store, sb_item_kind kind,
     free(entries);
     return SB_OK;
 }
+
+bool sb_store_has_more(const sb_store *store, sb_item_kind kind, size_t most) {
+    DIR *listing = opendir(sb_store_folder(store, kind).path);
+    if (!listing)
+        return false;
+    size_t count = 0;
+    for (const struct dirent *entry; count <= most && (entry = readdir(listing));)
+        count += *entry->d_name != '.';
+    closedir(listing);
+    return count > most;
+}

@@ -4,7 +4,7 @@
        v1/files/<id>.safetensors
        v1/editions/<id>.json
        v1/models/<id>.txt
-       v1/changes/<id>.txt     see hub/history.h
+       v1/changes/<id>.txt     see hub/history.h and turn.h
        v1/jobs/<id>.txt        see job.h
        v1/ledger               see ledger.h
 
@@ -83,6 +83,9 @@ sb_status sb_store_each(const sb_store *store, sb_item_kind kind,
                         void (*visit)(void *context, const sb_item *item), void *context,
                         sb_error *error);
 
+/* Whether the folder of a kind has more than so many files. It looks no further. */
+bool sb_store_has_more(const sb_store *store, sb_item_kind kind, size_t most);
+
 /* ---- Changes, which keep to the limits ---- */
 
 /* sb_draft_open for an item, whether it is there or not. */
@@ -99,14 +102,12 @@ sb_status sb_store_confirm(sb_item *item, const sb_store *store, const sb_conten
 sb_status sb_store_put(sb_item *item, const sb_store *store, const sb_content *content,
                        const sb_cancel *cancel, sb_error *error);
 
-/* Writes an item, whatever is there. */
+/* Writes an item, whatever is there. `cancel` is asked once, just before the item is named. */
 sb_status sb_store_replace(const sb_item *item, const sb_store *store, const sb_content *content,
-                           sb_error *error);
+                           const sb_cancel *cancel, sb_error *error);
 
-/* These need no room. `note`, unless it is NULL, takes the item's place, and is of a kind that does
- * not count. */
-sb_status sb_store_remove(const sb_store *store, const sb_item *item, sb_error *error);
-sb_status sb_store_retire(const sb_store *store, const sb_item *item, const sb_item *note,
+/* It needs no room. Unless `note` is NULL, the item becomes that, whose kind does not count. */
+sb_status sb_store_remove(const sb_store *store, const sb_item *item, const sb_item *note,
                           sb_error *error);
 
 /* Removes dead writers' drafts, and counts what is left. It looks at every item. */

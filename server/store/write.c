@@ -2,6 +2,8 @@
 #include "server/store/ledger.h"
 #include "server/store/store.h"
 #include "support/files.h"
+#include "support/inline.h"
+#include "support/threads.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -12,8 +14,7 @@
 /* The default reserve: 1 MB of a small tmpfs, and no more than this of an array. */
 static const uint64_t RESERVE_SHARE = 100, MOST_DEFAULT_RESERVE = UINT64_C(16) << 30;
 
-static uint64_t least(uint64_t a, uint64_t b) { return a < b ? a : b; }
-static uint64_t excess(uint64_t a, uint64_t b) { return a - least(a, b); }
+static uint64_t excess(uint64_t a, uint64_t b) { return a - sb_least(a, b); }
 
 static uint64_t reserve_of(const sb_store *store) {
     struct statvfs disk;
@@ -21,7 +22,7 @@ static uint64_t reserve_of(const sb_store *store) {
         return store->limits.reserve_bytes;
     if (statvfs(store->root, &disk) != 0)
         return 0;
-    return least((uint64_t)disk.f_blocks * disk.f_frsize / RESERVE_SHARE, MOST_DEFAULT_RESERVE);
+    return sb_least((uint64_t)disk.f_blocks * disk.f_frsize / RESERVE_SHARE, MOST_DEFAULT_RESERVE);
 }
 
 sb_usage sb_store_usage(const sb_store *store) {
@@ -29,8 +30,8 @@ sb_usage sb_store_usage(const sb_store *store) {
     statvfs(store->root, &disk);
     uint64_t bytes = sb_ledger_peek(store->root);
     return (sb_usage){bytes,
-                      least(excess(store->limits.most_bytes, bytes),
-                            excess((uint64_t)disk.f_bavail * disk.f_frsize, reserve_of(store)))};
+                      sb_least(excess(store->limits.most_bytes, bytes),
+                               excess((uint64_t)disk.f_bavail * disk.f_frsize, reserve_of(store)))};
 }
 
 static sb_status count(sb_ledger *ledger, const sb_store *store, sb_error *error) {
@@ -108,7 +109,7 @@ static sb_status write_item(sb_draft *draft, const sb_store *store, const sb_con
     SB_TRY(begin(draft, store, content->size, error));
     sb_status status = sb_draft_write(draft, content, error);
     /* The wait for the disk may have been long. */
-    if (status == SB_OK && cancel && cancel->is_requested(cancel->context))
+    if (status == SB_OK && cancel && sb_is_cancelled(cancel))
         status = SB_FAIL(error, SB_CANCELLED, NULL, "cancelled, so nothing was stored");
     return end(draft, store, content->size, status, error);
 }
@@ -172,20 +173,16 @@ sb_status sb_store_put(sb_item *item, const sb_store *store, const sb_content *c
 }
 
 sb_status sb_store_replace(const sb_item *item, const sb_store *store, const sb_content *content,
-                           sb_error *error) {
+                           const sb_cancel *cancel, sb_error *error) {
     sb_draft draft;
     sb_status status = sb_store_draft(&draft, store, item, NULL, error);
     if (status == SB_OK)
-        status = write_item(&draft, store, content, NULL, error);
+        status = write_item(&draft, store, content, cancel, error);
     sb_draft_close(&draft);
     return status == SB_OK ? sync_folder(store, item, error) : status;
 }
 
-sb_status sb_store_retire(const sb_store *store, const sb_item *item, const sb_item *note,
+sb_status sb_store_remove(const sb_store *store, const sb_item *item, const sb_item *note,
                           sb_error *error) {
     return take_out(store, item, -1, note, error);
-}
-
-sb_status sb_store_remove(const sb_store *store, const sb_item *item, sb_error *error) {
-    return take_out(store, item, -1, NULL, error);
 }

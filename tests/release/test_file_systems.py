@@ -9,6 +9,7 @@ import stat
 import struct
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -175,6 +176,43 @@ def test_a_store_without_locks_serves_and_says_why_it_cannot_write(start_daemon,
     assert ask(daemon, "GET", f"/v1/plans/{plan}/weights")[2] == generate(small_layout(5))
     status, _, body = ask(daemon, "POST", "/v1/files", small_layout(5))
     assert (status, b"needs locks" in body) == (500, True)
+
+
+def edition(number):
+    return {"layout": small_layout(3), "files": {"extra": str(number)}}
+
+
+def test_no_edition_is_lost_where_locks_do_not_reach_across_hosts(start_daemon, mounted, scratch):
+    hosts = [start_daemon(**mounted("localflock")) for _ in range(3)]
+
+    def publish(number):
+        return created(hosts[number % 3], "PUT", "/v1/models/lab/m", edition(number))["commit"]
+
+    with ThreadPoolExecutor(6) as pool:
+        commits = list(pool.map(publish, range(12)))
+
+    for number, commit in enumerate(commits):
+        assert ask(hosts[0], "GET", f"/lab/m/resolve/{commit}/extra")[2] == b"%d" % number
+    assert contents(scratch / "store/v1/changes") == {}
+
+
+def test_a_publisher_that_stalls_loses_its_turn_and_harms_nothing(start_daemon, mounted, scratch):
+    stalled = start_daemon(**mounted("localflock"), HELD_BY=str(scratch / "hold"))
+    other = start_daemon(**mounted("localflock"))
+    (scratch / "hold").touch()
+    with ThreadPoolExecutor(1) as pool:
+        late = pool.submit(ask, stalled, "PUT", "/v1/models/lab/m", edition(1))
+        wait_for(lambda: list(scratch.glob("store/v1/models/.*.*.*.seedbed-draft")))
+        (marker,) = scratch.glob("store/v1/changes/*.turn")
+        os.utime(marker, (0, time.time() - 3600))
+
+        created(other, "PUT", "/v1/models/lab/m", edition(2))
+        (scratch / "hold").unlink()
+        status, _, body = late.result()
+
+    assert (status, b"another host took its turn" in body) == (500, True)
+    assert ask(stalled, "GET", "/lab/m/resolve/main/extra")[2] == b"2"
+    assert len(contents(scratch / "store/v1/editions")) == 1
 
 
 def test_replacing_keeps_owner_group_and_access_list(scratch):

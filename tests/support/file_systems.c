@@ -1,18 +1,23 @@
 /* Preloaded, this makes the disk behave as the words in $FILE_SYSTEM say:
 
    - noflock: Lustre mounted so, or NFS without a lock daemon.
-   - localflock: locks that never meet, as between hosts, and syncs so slow that writers overlap.
+   - localflock: locks that never meet and boot ids that differ, as between hosts, and syncs so slow
+     that writers overlap.
    - nodirsync: FUSE and CIFS mounts that cannot sync a folder.
    - nodirect: refuses O_DIRECT.
    - fakedirect: takes the flag, and refuses the calls.
    - nofallocate: cannot set room aside.
    - nolink: has no hard links.
-   - badsector: fails to read or write the byte at 5 MB. */
+   - badsector: fails to read or write the byte at 5 MB.
+
+   While the file that $HELD_BY names exists, the sync of a model's history does not return. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -33,11 +38,28 @@ static int refuse(int cause) {
     return -1;
 }
 
+static bool is_history(int fd) {
+    char name[32];
+    char target[PATH_MAX] = "";
+    (void)snprintf(name, sizeof name, "/proc/self/fd/%d", fd);
+    return readlink(name, target, sizeof target - 1) > 0 && strstr(target, "/v1/models/");
+}
+
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 int flock(int fd, int operation) {
     if (is("noflock"))
         return refuse(ENOSYS);
     return is("localflock") ? 0 : REAL(flock)(fd, operation);
+}
+
+int open64(const char *path, int flags, ...) {
+    va_list rest;
+    va_start(rest, flags);
+    mode_t mode = flags & O_CREAT ? va_arg(rest, mode_t) : 0;
+    va_end(rest);
+    if (is("localflock") && strcmp(path, "/proc/sys/kernel/random/boot_id") == 0)
+        path = "/proc/sys/kernel/random/uuid";
+    return REAL(open64)(path, flags, mode);
 }
 
 int fsync(int fd) {
@@ -46,6 +68,8 @@ int fsync(int fd) {
         return refuse(EINVAL);
     if (is("localflock") || is("noflock"))
         usleep(20000);
+    while (getenv("HELD_BY") && access(getenv("HELD_BY"), F_OK) == 0 && is_history(fd))
+        usleep(1000);
     return REAL(fsync)(fd);
 }
 
