@@ -18,7 +18,7 @@ from .serving import daemon, plan_url
 
 MOST_MILLISECONDS = 20
 LEAST_SHARE = 0.5
-CORES = len(os.sched_getaffinity(0))
+MOST_THREADS = 1.05  # of one; the kernel counts in hundredths of a second, and HTTP takes a little
 
 
 def tensor(shape: list[int], init: Json | str, **more: object) -> Json:
@@ -124,42 +124,43 @@ def download_rate(url: str) -> float:
     return float(subprocess.run(command, capture_output=True, check=False).stdout) / 1e9
 
 
-def running_threads(pid: int) -> float:
-    """The median number of the daemon's threads that have a CPU or wait for one."""
+def computing_threads(clients: list[Costly]) -> float:
+    """The CPUs that a daemon with --threads 1 keeps busy in user mode. A second computing thread
+    would find a CPU, and show. Sending is the kernel's time, and a thread that only waits for a CPU
+    has none."""
 
-    def count() -> int:
-        states = []
-        for task in Path(f"/proc/{pid}/task").iterdir():
-            try:
-                states.append((task / "stat").read_text().rpartition(")")[2].split()[0])
-            except OSError:
-                continue
-        time.sleep(0.01)
-        return states.count("R")
+    def user_seconds(pid: int) -> float:
+        ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11]
+        return int(ticks) / os.sysconf("SC_CLK_TCK")
 
-    return statistics.median(count() for _ in range(25))
+    with daemon("--threads", "1") as (address, pid), beside(address, clients):
+        start, before = time.monotonic(), user_seconds(pid)
+        time.sleep(1)
+        return (user_seconds(pid) - before) / (time.monotonic() - start)
 
 
 def measure(name: str, clients: list[Costly]) -> None:
-    with daemon() as (address, pid):
+    with daemon() as (address, _):
         plan = plan_url(address, one_tensor([35_000_000, 1024], NORMAL))
         alone = download_rate(f"{plan}/weights")
         with beside(address, clients):
-            threads = running_threads(pid)
             p99 = small_request_p99(address, f"{plan}/tensors/w?slice=7")
             rate = download_rate(f"{plan}/weights")
+    threads = computing_threads(clients)
     share = rate / (alone / (len(clients) + 1))
-    is_met = p99 < MOST_MILLISECONDS and share >= LEAST_SHARE and threads <= CORES
+    is_met = p99 < MOST_MILLISECONDS and share >= LEAST_SHARE and threads <= MOST_THREADS
     print(
         f"  {len(clients)} x {name:26} p99 {p99:5.1f} ms;  {rate:5.2f} of {alone:5.2f} GB/s, "
-        f"{share:5.2f} of its share;  {threads:2.0f} threads run  {'met' if is_met else 'MISSED'}",
+        f"{share:5.2f} of its share;  {threads:4.2f} of 1 thread  "
+        f"{'met' if is_met else 'MISSED'}",
         flush=True,
     )
 
 
 def costly_clients() -> None:
-    """beside costly clients: the goals are a small request's p99 under 20 ms, and a download at
-    half of its fair share, which is its rate alone divided among all the clients"""
+    """beside costly clients: the goals are a small request's p99 under 20 ms, a download at
+    half of its fair share, which is its rate alone divided among all the clients, and no more
+    threads computing than --threads"""
     for name, client in COSTLY.items():
         for count in (1, 8):
             measure(name, [client] * count)
