@@ -3,6 +3,7 @@
 #include "api/json/write.h"
 #include "server/telemetry/log.h"
 #include "support/clock.h"
+#include "support/inline.h"
 
 #include <inttypes.h>
 #include <linux/tcp.h>
@@ -35,10 +36,8 @@ typedef struct client {
     sb_connection connection;
 } client;
 
-/* Gives the client `seconds`, and then the time for its next request's headers. */
-static void expect_headers(const exchange *self, unsigned seconds) {
-    self->connection->deadline =
-        sb_now() + (seconds + self->service->options.header_seconds) * SB_SECOND;
+static void expect_headers(const exchange *self, uint64_t from) {
+    self->connection->deadline = from + self->service->options.header_seconds * SB_SECOND;
 }
 
 static void *open_client(void *context, int fd, const struct sockaddr *address) {
@@ -47,7 +46,7 @@ static void *open_client(void *context, int fd, const struct sockaddr *address) 
     if (!opened)
         return NULL;
     opened->current = (exchange){.service = service, .connection = &opened->connection};
-    expect_headers(&opened->current, 0);
+    expect_headers(&opened->current, sb_now());
     sb_connections_add(service->connections, &opened->connection, fd, address);
     return opened;
 }
@@ -59,7 +58,7 @@ static void close_client(void *context) {
 }
 
 /* The first sign that a connection which was kept alive is idle no longer. */
-static void note_request_line(void *context) { expect_headers(context, 0); }
+static void note_request_line(void *context) { expect_headers(context, sb_now()); }
 
 /* The HTTP library sees a disconnect only when it next writes. Stopping it shuts the socket too. */
 static bool has_hung_up(const void *connection) {
@@ -163,7 +162,7 @@ static bool begin(sb_response *response, void *context, const sb_request *reques
                        .start = sb_now()};
     self->request.client_gone = (sb_cancel){has_hung_up, self->connection};
     self->record.route = self->route.index;
-    expect_headers(self, 0);
+    expect_headers(self, self->start);
     if (admit(response, self))
         return true;
     note_refusal(self, response);
@@ -245,14 +244,15 @@ static void end(void *context, bool is_complete) {
     const sb_service *service = self->service;
     sb_request_record *record = &self->record;
     uint64_t length = record->sent_bytes;
-    record->microseconds = (sb_now() - self->start) / SB_MICROSECOND;
+    uint64_t now = sb_now();
+    record->microseconds = (now - self->start) / SB_MICROSECOND;
     record->is_cut = !is_complete || record->status == 0;
     if (record->status == 0)
         record->status = self->connection->is_late ? 408 : CLIENT_LEFT;
     if (record->is_cut) {
         uint64_t sent =
             length > LONG_ANSWER_BYTES ? bytes_delivered(self->connection) - self->delivered : 0;
-        record->sent_bytes = sent < length ? sent : length;
+        record->sent_bytes = sb_least(sent, length);
     }
     sb_metrics_add(service->metrics, record);
     if (!service->options.no_log || record->status >= 500)
@@ -261,7 +261,7 @@ static void end(void *context, bool is_complete) {
     sb_request_clear(&self->request);
     if (self->is_working)
         sb_connections_end_work(service->connections);
-    expect_headers(self, service->options.idle_seconds);
+    expect_headers(self, now + service->options.idle_seconds * SB_SECOND);
 }
 
 const sb_http_callbacks sb_exchange_callbacks = {

@@ -1,9 +1,9 @@
 /* Requests that are refused for what their headers say, before any route sees them. */
 #include "server/exchange.h"
+#include "support/inline.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>
-#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
@@ -37,7 +37,8 @@ static bool is_fixed_host(const char *host) {
     struct in6_addr address;
     bool bracketed = *host == '[';
     host += bracketed;
-    (void)snprintf(name, sizeof name, "%.*s", (int)strcspn(host, bracketed ? "]" : ":"), host);
+    size_t length = sb_least(strcspn(host, bracketed ? "]" : ":"), sizeof name - 1);
+    *(char *)mempcpy(name, host, length) = '\0';
     return strcasecmp(name, "localhost") == 0 ||
            inet_pton(bracketed ? AF_INET6 : AF_INET, name, &address) == 1;
 }

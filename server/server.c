@@ -1,6 +1,5 @@
 #include "server/server.h"
 
-#include "api/file/footprint.h"
 #include "api/json/write.h"
 #include "engine/orthogonal/matrix_cache.h"
 #include "server/exchange.h"
@@ -8,6 +7,7 @@
 #include "server/telemetry/log.h"
 #include "support/clock.h"
 #include "support/cpus.h"
+#include "support/inline.h"
 
 #include <malloc.h>
 #include <stdio.h>
@@ -70,6 +70,8 @@ static sb_status start(sb_server *server, const sb_server_options *options, sb_e
     /* Each of glibc's arenas keeps about the most that it ever held. Its eight for each CPU, which
        connections take in turn, would keep many times what the limits allow. */
     mallopt(M_ARENA_MAX, (int)sb_default_threads());
+    /* Its fast bins are merged again at each allocation of a kibibyte, so in every request. */
+    mallopt(M_MXFAST, 0);
     const char *kernel;
     SB_TRY(sb_kernel_name(&kernel, error));
     SB_TRY(bind_safely(server, options, error)); /* first, so that a mistake leaves no new folder */
@@ -85,8 +87,7 @@ static sb_status start(sb_server *server, const sb_server_options *options, sb_e
 }
 
 uint64_t sb_server_memory(unsigned sixteenths) {
-    uint64_t sixteenth = sb_machine_bytes() / 16;
-    return sixteenths * (sixteenth < 1 << 30 ? sixteenth : 1 << 30);
+    return sixteenths * sb_least(sb_machine_bytes() / 16, 1 << 30);
 }
 
 sb_status sb_server_start(sb_server **out, const sb_server_options *options, sb_error *error) {

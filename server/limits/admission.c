@@ -1,43 +1,36 @@
 #include "server/limits/admission.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-typedef struct sb_admitted {
-    LIST_ENTRY(sb_admitted) link;
-    size_t claim_count;
-    char key[SB_JOB_KEY_SIZE];
-} job;
-
-static sb_status find_or_add(job **out, sb_admission *admission, const char *key, sb_error *error) {
-    LIST_FOREACH(*out, &admission->jobs, link) {
-        if (key && strcmp((*out)->key, key) == 0)
-            return SB_OK;
-    }
-    if (admission->job_count == admission->most_jobs)
-        return SB_FAIL(error, SB_BUSY, NULL,
-                       "the daemon has as much slow work as it takes (--max-jobs is %u); try again "
-                       "shortly",
-                       admission->most_jobs);
-    job *added = *out = calloc(1, sizeof *added);
-    if (!added)
-        return SB_FAIL_MEMORY(error);
-    (void)snprintf(added->key, sizeof added->key, "%s", key ? key : "");
-    LIST_INSERT_HEAD(&admission->jobs, added, link);
-    admission->job_count++;
-    return SB_OK;
+/* Whether a claim in the list has this one's key, which is not in it. */
+static bool shares_a_job(const sb_claim *claim, const sb_admission *admission) {
+    const sb_claim *other = *claim->key ? LIST_FIRST(&admission->claims) : NULL;
+    while (other && strcmp(other->key, claim->key) != 0)
+        other = LIST_NEXT(other, link);
+    return other;
 }
 
 sb_status sb_claim_job(sb_claim *claim, sb_admission *admission, const char *key, sb_error *error) {
-    if (claim->job)
+    if (claim->is_job)
         return SB_OK;
+    (void)snprintf(claim->key, sizeof claim->key, "%s", key ? key : "");
     pthread_mutex_lock(&admission->lock);
-    sb_status status = find_or_add(&claim->job, admission, key, error);
-    if (status == SB_OK)
-        claim->job->claim_count++;
+    unsigned count = admission->job_count + !shares_a_job(claim, admission);
+    claim->is_job = count <= admission->most_jobs;
+    if (claim->is_job) {
+        admission->job_count = count;
+        LIST_INSERT_HEAD(&admission->claims, claim, link);
+    }
     pthread_mutex_unlock(&admission->lock);
-    return status;
+    return claim->is_job ? SB_OK : sb_admission_refuse(admission, error);
+}
+
+sb_status sb_admission_refuse(const sb_admission *admission, sb_error *error) {
+    return SB_FAIL(error, SB_BUSY, NULL,
+                   "the daemon has as much slow work as it takes (--max-jobs is %u); try again "
+                   "shortly",
+                   admission->most_jobs);
 }
 
 /* A parse learns its size as it goes. One may pass the limit, or two that had half each would wait
@@ -60,18 +53,15 @@ bool sb_claim_memory(sb_claim *claim, sb_admission *admission, sb_budget budget,
 }
 
 void sb_claim_release(sb_claim *claim, sb_admission *admission) {
-    if (!claim->job)
+    if (!claim->is_job)
         return;
     pthread_mutex_lock(&admission->lock);
     for (sb_budget budget = 0; budget < SB_BUDGET_COUNT; budget++)
         admission->bytes[budget] -= claim->bytes[budget];
     if (admission->overdrawn == claim)
         admission->overdrawn = NULL;
-    if (--claim->job->claim_count == 0) {
-        LIST_REMOVE(claim->job, link);
-        admission->job_count--;
-        free(claim->job);
-    }
+    LIST_REMOVE(claim, link);
+    admission->job_count -= !shares_a_job(claim, admission);
     pthread_mutex_unlock(&admission->lock);
     *claim = (sb_claim){0};
 }

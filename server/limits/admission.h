@@ -14,9 +14,11 @@ typedef enum sb_budget { SB_PARSE_MEMORY, SB_PROBE_MEMORY, SB_BUDGET_COUNT } sb_
 
 enum { SB_JOB_KEY_SIZE = 64 };
 
-/* Start with {0}. */
+/* Start with {0}. It must not move while it is a job. */
 typedef struct sb_claim {
-    struct sb_admitted *job;
+    bool is_job;
+    char key[SB_JOB_KEY_SIZE];
+    LIST_ENTRY(sb_claim) link;
     uint64_t bytes[SB_BUDGET_COUNT];
 } sb_claim;
 
@@ -25,7 +27,7 @@ typedef struct sb_admission {
     unsigned most_jobs;
     uint64_t most_bytes[SB_BUDGET_COUNT];
     pthread_mutex_t lock; /* for what follows */
-    LIST_HEAD(, sb_admitted) jobs;
+    LIST_HEAD(, sb_claim) claims;
     _Atomic unsigned job_count;
     _Atomic uint64_t bytes[SB_BUDGET_COUNT];
     const sb_claim *overdrawn; /* the one parse that may pass the limit */
@@ -33,6 +35,9 @@ typedef struct sb_admission {
 
 /* Makes the claim a job unless it is one, or gives SB_BUSY. `key` is NULL for work of its own. */
 sb_status sb_claim_job(sb_claim *claim, sb_admission *admission, const char *key, sb_error *error);
+
+/* That SB_BUSY. */
+sb_status sb_admission_refuse(const sb_admission *admission, sb_error *error);
 
 /* Raises a job's memory to `bytes`, if there is room now. */
 bool sb_claim_memory(sb_claim *claim, sb_admission *admission, sb_budget budget, uint64_t bytes);

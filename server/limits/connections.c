@@ -6,8 +6,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-/* A short body needs no room, so long ones cannot keep it out. --max-connections bounds their sum.
- */
+/* A short body needs no room, so long ones cannot keep it out. --max-connections bounds them. */
 enum { SHORT_BODY_BYTES = 64 << 10 };
 
 typedef struct sb_connection_list {

@@ -47,6 +47,7 @@ struct sb_work {
 
 struct sb_scheduler {
     unsigned threads;
+    bool has_second_cpu;
     sb_admission admission;
     pthread_t team, timer;
     bool has_team, has_timer;
@@ -54,7 +55,8 @@ struct sb_scheduler {
     _Atomic unsigned waiting;
     pthread_mutex_t lock; /* for what follows */
     pthread_cond_t member_called, lingerer_added, count_changed;
-    queue runners, offers, lingerers;
+    queue line; /* of runners and offers, by rank */
+    queue lingerers;
     unsigned free_slots, queued_runners, wanted_members;
     unsigned members, idle_members, called_members, detached;
     bool timer_is_idle;
@@ -72,38 +74,33 @@ static uint64_t time_of(const sb_scheduler *s, const sb_work *work) {
 
 static void advance(sb_scheduler *s, uint64_t time) { s->time = time > s->time ? time : s->time; }
 
-static void enqueue(queue *into, sb_queued *entry) {
-    entry->rank = time_of(entry->work->scheduler, entry->work);
-    sb_queued *before = TAILQ_LAST(into, queue);
+static void enqueue(sb_scheduler *s, sb_queued *entry) {
+    entry->rank = time_of(s, entry->work);
+    sb_queued *before = TAILQ_LAST(&s->line, queue);
     while (before && before->rank > entry->rank)
         before = TAILQ_PREV(before, queue, link);
     if (before)
-        TAILQ_INSERT_AFTER(into, before, entry, link);
+        TAILQ_INSERT_AFTER(&s->line, before, entry, link);
     else
-        TAILQ_INSERT_HEAD(into, entry, link);
+        TAILQ_INSERT_HEAD(&s->line, entry, link);
 }
 
-/* An entry moves back if its work has run on other threads while it waited. */
-static sb_queued *first_but(queue *in, const sb_work *work) {
-    for (sb_queued *entry = TAILQ_FIRST(in); entry;) {
-        if (entry->work == work) {
+/* Whose turn is next, leaving out `work`. An offer counts only if a member can take it. An entry
+   moves back if its work has run on other threads while it waited. */
+static sb_queued *next_in_line(sb_scheduler *s, const sb_work *work, bool has_member) {
+    sb_queued *entry = TAILQ_FIRST(&s->line);
+    while (entry) {
+        if (entry->work == work || (entry->is_offer && !has_member)) {
             entry = TAILQ_NEXT(entry, link);
         } else if (entry->work->time > entry->rank) {
-            TAILQ_REMOVE(in, entry, link);
-            enqueue(in, entry);
-            entry = TAILQ_FIRST(in);
+            TAILQ_REMOVE(&s->line, entry, link);
+            enqueue(s, entry);
+            entry = TAILQ_FIRST(&s->line);
         } else {
-            return entry;
+            break;
         }
     }
-    return NULL;
-}
-
-/* Whose turn is next, leaving out `work`. An offer counts only if a member can take it. */
-static sb_queued *next_in_line(sb_scheduler *s, const sb_work *work, bool has_member) {
-    sb_queued *thread = first_but(&s->runners, work);
-    sb_queued *offer = has_member ? first_but(&s->offers, work) : NULL;
-    return offer && (!thread || offer->rank < thread->rank) ? offer : thread;
+    return entry;
 }
 
 static bool can_call_member(const sb_scheduler *s) {
@@ -124,8 +121,8 @@ static void dispatch(sb_scheduler *s) {
         sb_queued *next = next_in_line(s, NULL, can_call_member(s));
         if (!next)
             return;
-        if (next == TAILQ_FIRST(&s->runners)) {
-            TAILQ_REMOVE(&s->runners, next, link);
+        if (!next->is_offer) {
+            TAILQ_REMOVE(&s->line, next, link);
             s->queued_runners--;
             grant(s, (runner *)next, next->rank);
             pthread_cond_signal(&((runner *)next)->granted);
@@ -181,7 +178,7 @@ static void take_turn(runner *r) {
     } else {
         uint64_t start = sb_now();
         r->queued.is_long = !r->is_resting;
-        enqueue(&s->runners, &r->queued);
+        enqueue(s, &r->queued);
         s->queued_runners++;
         dispatch(s);
         while (!r->has_slot)
@@ -304,19 +301,19 @@ static void run_tasks(sb_offer *offer, uint64_t deadline) {
 /* Called with the lock. */
 static void set_wanted(sb_scheduler *s, sb_offer *offer, unsigned wanted) {
     if (offer->wanted > 0)
-        TAILQ_REMOVE(&s->offers, &offer->queued, link);
+        TAILQ_REMOVE(&s->line, &offer->queued, link);
     s->wanted_members += wanted - offer->wanted;
     offer->wanted = wanted;
     if (wanted > 0)
-        enqueue(&s->offers, &offer->queued);
+        enqueue(s, &offer->queued);
 }
 
 static void make_offer(sb_offer *offer, unsigned wanted, bool is_needed) {
     sb_scheduler *s = self->queued.work->scheduler;
-    offer->queued = (sb_queued){.work = self->queued.work, .is_long = is_needed};
+    offer->queued = (sb_queued){.work = self->queued.work, .is_offer = true, .is_long = is_needed};
     offer->ended = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     pthread_mutex_lock(&s->lock);
-    if (is_needed || s->free_slots > 0)
+    if (is_needed || (s->free_slots > 0 && s->has_second_cpu))
         set_wanted(s, offer, wanted);
     dispatch(s);
     pthread_mutex_unlock(&s->lock);
@@ -397,7 +394,7 @@ static void run_member(sb_scheduler *s) {
     pthread_cond_broadcast(&s->count_changed);
     while (!s->is_stopping) {
         sb_queued *next = s->free_slots > 0 ? next_in_line(s, NULL, true) : NULL;
-        if (next && next == TAILQ_FIRST(&s->offers)) {
+        if (next && next->is_offer) {
             help(s, (sb_offer *)next);
             continue;
         }
@@ -429,14 +426,15 @@ sb_status sb_work_create(sb_work **out, sb_scheduler *scheduler, sb_cancel cance
     sb_work *work = *out = malloc(sizeof *work);
     if (!work)
         return SB_FAIL_MEMORY(error);
+    uint64_t now = sb_now();
     *work = (sb_work){.scheduler = scheduler,
                       .owner = {.queued.work = work,
                                 .granted = PTHREAD_COND_INITIALIZER,
                                 .is_resting = true,
-                                .next_step = sb_now() + STEP},
+                                .next_step = now + STEP},
                       .cancel = cancel,
                       .may_be_refused = true,
-                      .next_ask = sb_now() + ASK};
+                      .next_ask = now + ASK};
     return SB_OK;
 }
 
@@ -458,12 +456,9 @@ void sb_work_enter(sb_work *work) {
 
 sb_status sb_work_leave(sb_status status, sb_error *error) {
     if (status != SB_OK && self && self->queued.work->status == SB_BUSY)
-        status = SB_FAIL(error, SB_BUSY, NULL,
-                         "the request is slow work, and the daemon has as much as it takes "
-                         "(--max-jobs is %u); try again shortly",
-                         self->queued.work->scheduler->admission.most_jobs);
+        status = sb_admission_refuse(&self->queued.work->scheduler->admission, error);
     sb_work_rest();
-    if (self)
+    if (self && self->next_step == 0) /* it has had a slot */
         self->left_at = sb_now();
     self = NULL;
     sb_executor_set(NULL);
@@ -548,6 +543,7 @@ sb_status sb_scheduler_start(sb_scheduler **out, const sb_server_options *option
         return SB_FAIL_MEMORY(error);
     *s = (sb_scheduler){
         .threads = options->threads,
+        .has_second_cpu = sb_default_threads() > 1,
         .admission = {.most_jobs = options->most_jobs,
                       .most_bytes = {[SB_PARSE_MEMORY] = options->plan_bytes / PARSE_SHARE,
                                      [SB_PROBE_MEMORY] = options->probe_bytes},
@@ -556,8 +552,7 @@ sb_status sb_scheduler_start(sb_scheduler **out, const sb_server_options *option
         .member_called = PTHREAD_COND_INITIALIZER,
         .lingerer_added = PTHREAD_COND_INITIALIZER,
         .count_changed = PTHREAD_COND_INITIALIZER,
-        .runners = TAILQ_HEAD_INITIALIZER(s->runners),
-        .offers = TAILQ_HEAD_INITIALIZER(s->offers),
+        .line = TAILQ_HEAD_INITIALIZER(s->line),
         .lingerers = TAILQ_HEAD_INITIALIZER(s->lingerers),
         .free_slots = options->threads,
         .time = SB_SECOND};

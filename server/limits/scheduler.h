@@ -85,7 +85,8 @@ typedef struct sb_queued {
     TAILQ_ENTRY(sb_queued) link;
     sb_work *work;
     uint64_t rank; /* the least goes first */
-    bool is_long;  /* it will keep a slot for as long as it may */
+    bool is_offer;
+    bool is_long; /* it will keep a slot for as long as it may */
 } sb_queued;
 
 /* Tasks for the team. Set the three members that follow `queued`, and zero the rest. */
@@ -99,7 +100,8 @@ typedef struct sb_offer {
     pthread_cond_t ended;
 } sb_offer;
 
-/* Offers work that is not needed yet to one thread, but only if a slot is idle. */
+/* Offers work that is not needed yet to one thread, but only if a slot is idle, and the
+   daemon has another CPU to run it on. */
 void sb_offer_ahead(sb_offer *offer);
 
 /* Takes back the tasks that have not begun, and waits for the others. It accepts a zeroed offer,

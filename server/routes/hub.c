@@ -248,8 +248,6 @@ static sb_status put_json_paths(tree *listing, const sb_text *text, sb_error *er
 
 sb_status sb_hub_post_paths(sb_response *response, sb_call *call, sb_error *error) {
     const sb_text *body = &call->request->body;
-    if (body->failed)
-        return SB_FAIL_MEMORY(error);
     SB_TRY(sb_call_lease_model(call, error));
     const char *text = body->length ? body->data : "";
     tree listing = {.text = &response->text, .call = call};

@@ -65,8 +65,6 @@ typedef sb_status work_fn(char **out, const char *layout, size_t length,
 
 static sb_status answer(sb_response *response, sb_call *call, work_fn *work, sb_error *error) {
     const sb_text *body = &call->request->body;
-    if (body->failed)
-        return SB_FAIL_MEMORY(error);
     sb_probe_options options = SB_PROBE_OPTIONS;
     SB_TRY(read_options(&options, call, error));
     size_t length = layout_length(body);

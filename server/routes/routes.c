@@ -1,6 +1,5 @@
 /* The table of routes, and the reading of URLs. openapi.json describes the same routes. */
 #include "server/routes/handlers.h"
-#include "support/names.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -104,8 +103,9 @@ static bool matches_with(piece pieces[SB_URL_COUNT], const char *pattern, const 
             continue;
         }
         const struct placeholder *row = PLACEHOLDERS;
-        while (!sb_text_skip(&pattern, row->text))
+        while (row->text[1] != pattern[1]) /* no two start alike */
             row++;
+        pattern += strlen(row->text);
         size_t length = span_segments(
             path, row->parameter == SB_URL_MODEL && !has_owner ? 1 : row->most_segments);
         if (length == 0)
@@ -176,6 +176,8 @@ static sb_status decode(char **out, piece encoded, const char *name, sb_error *e
 
 static sb_status handle(sb_response *response, sb_call *call, const struct route *route,
                         sb_error *error) {
+    if (call->request->body.failed)
+        return SB_FAIL_MEMORY(error);
     SB_TRY(
         sb_work_create(&call->work, call->service->scheduler, call->request->client_gone, error));
     sb_work_enter(call->work);

@@ -7,6 +7,7 @@ import http.client
 import json
 import os
 import re
+import select
 import socket
 from contextlib import closing
 from pathlib import Path
@@ -108,6 +109,16 @@ def test_a_stalled_reader_gives_its_matrix_room_up_and_still_gets_its_bytes(star
 
     assert row == (200, generate(layout, seed=2, slice="0", format="raw"))
     assert start == generate(layout, seed=1, slice=":385", format="raw")[: len(start)]
+
+
+def test_a_plan_that_one_daemon_has_deleted_is_gone_for_another_at_once(start_daemon):
+    reader, remover = start_daemon(), start_daemon()
+    for _ in range(20):
+        plan = "/v1/plans/" + json.loads(ask(remover, "POST", "/v1/plans", NETWORK)[1])["id"]
+        with closing(send(remover, "DELETE", plan)) as removal:
+            while not select.select([removal.sock], [], [], 0)[0]:
+                ask(reader, "HEAD", f"{plan}/weights")
+            assert ask(reader, "HEAD", f"{plan}/weights")[0] == 404
 
 
 def test_a_client_that_closes_its_sending_half_gets_its_download(start_daemon):
