@@ -94,7 +94,8 @@ def _trace(arguments: argparse.Namespace) -> None:
 
     info = plan._info
     _say(f"{class_name}: {info.tensor_count} tensors, {info.element_count} elements, {plan.dtype}")
-    if bound := [name for name, each in plan.tensors.items() if plan._is_computed(each.number)]:
+    suspects = plan.tensors if '"computed":' in plan.text else {}  # asking each is slow
+    if bound := [name for name, each in suspects.items() if plan._is_computed(each.number)]:
         _say(
             f"the constructor computes {listed(bound, 3)} from random numbers, so this plan holds "
             f"for seed {seed} only; trace again with --seed for another"

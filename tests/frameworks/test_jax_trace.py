@@ -235,6 +235,18 @@ def test_each_key_under_nested_vmaps_fills_its_own_place(axes):
     assert relations(seeded(init)) == relations(jax.jit(init)(KEY))
 
 
+def test_complex_copies_and_a_kept_mask():
+    def init(key):
+        w = normal(key, (3, 4), jnp.complex64)
+        return w, w.T, w.imag, bernoulli(key, 0.25, (9999,))
+
+    w, turned, imag, mask = seeded(init)
+
+    np.testing.assert_array_equal(turned, w.T, strict=True)
+    np.testing.assert_array_equal(imag, w.imag, strict=True)
+    assert (mask.dtype, mask.mean()) == (bool, pytest.approx(0.25, abs=0.03))
+
+
 def test_a_copy_leaves_its_source_as_it_would_be_alone():
     def init(key):
         return {"online": normal(key, (8, 4)), "target": normal(key, (8, 4))}
