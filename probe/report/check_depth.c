@@ -234,9 +234,7 @@ static size_t explain_overflow(sb_diagnosis *d, size_t row, const sb_spread *spr
     if (d->has_bad_signal)
         sb_text_add(&d->change, "Fix the findings above first.");
     else if (!sb_advise_scales(d, row, SB_TOO_LARGE_WEIGHTS))
-        if (recurrent_gain(d, row) > 1 && sb_advise_scales(d, row, SB_TOO_LARGE_WEIGHTS))
-            return row;
-    sb_text_add(&d->change, "Make its weights, or its input, smaller.");
+        sb_text_add(&d->change, "Make its weights, or its input, smaller.");
     if (strcmp(dtype, "f16") == 0 || !(spread->nonfinite > 0))
         sb_text_add(&d->change, " Unlike f16, bf16 has the range of f32.");
     return row;
