@@ -1,6 +1,7 @@
 """The probe and calibration by hooks."""
 
 import copy
+import math
 import random
 from collections import OrderedDict
 
@@ -175,6 +176,15 @@ def test_language_models_have_no_findings(kind):
 def test_encoders_have_no_findings(kind):
     model = transformer(kind, transformers.AutoModelForSequenceClassification)
     assert found(model, tokens() | {"labels": torch.tensor([0, 1, 1, 0])}) == []
+
+
+@pytest.mark.parametrize("kind", ["t5", "mt5"])
+def test_t5_scales_its_logits_down_and_mt5_really_does_not(kind):
+    model = transformer(kind, transformers.AutoModelForSeq2SeqLM, decoder_start_token_id=0)
+    batch = tokens() | {"labels": tokens()["input_ids"]}
+    times_guessing = model(**batch).loss.item() / math.log(SMALL["vocab_size"])
+    assert times_guessing > 3 if kind == "mt5" else times_guessing < 2
+    assert found(model, batch) == [("logits", "lm_head")] * (kind == "mt5")
 
 
 def test_an_encoder_and_decoder_have_no_findings():
