@@ -11,7 +11,8 @@
 // clang-format off
 #define SB_BLAS_ROUTINES(X)                                                                        \
     X(cblas_dcopy) X(cblas_dgemm) X(cblas_dgemv) X(cblas_dnrm2) X(cblas_dscal) X(cblas_dsymv)      \
-    X(cblas_dsyrk) X(cblas_dtrsm) X(cblas_dtrsv) X(cblas_sgemm) X(dpotrf_) X(dstevx_)
+    X(cblas_dsyrk) X(cblas_dtrsm) X(cblas_dtrsv) X(cblas_sgemm) X(cblas_ssyrk) X(dpotrf_)          \
+    X(dstevx_)
 // clang-format on
 
 #define SB_BLAS_POINTER(name) __typeof__(name) *(name);

@@ -11,16 +11,21 @@
 #include <string.h>
 
 enum { PANEL = 256, TILE = 256, MOST_STEPS = 512, STEPS_BETWEEN_CHECKS = 8 };
+enum { MOST_BAND_VALUES = 1 << 18 };
 
 /* An eigenvalue lies within this fraction of the result. The error is nearer its square. */
 static const double TOLERANCE = 1e-5;
+
+/* A Gram matrix that is summed in f32 is off by some 10^-7 of its greatest eigenvalue. That is
+   within the tolerance for singular values this near each other, and far from the ends of f32. */
+static const double MOST_SINGLE_RATIO = 6;
+static const double MOST_SINGLE_VALUE = 1e10;
 
 typedef struct gram {
     sb_team *team;
     int side;
     double *matrix;  /* column-major, the lower triangle */
     double *scratch; /* for a panel, and then for Lanczos' vectors */
-    bool is_factored;
 } gram;
 
 static size_t scratch_size(size_t side) { return side * (MOST_STEPS + 1); }
@@ -72,12 +77,52 @@ static void multiply_out(gram *g, sb_array m) {
         size_t rows = is_wide ? m.count : depth;
         size_t columns = is_wide ? depth : m.width;
         const float *corner = m.values + first * (is_wide ? 1 : m.width);
-        for (size_t row = 0; row < rows; row++)
+        for (size_t row = 0; row < rows && (row % 32 || sb_team_goes_on(g->team)); row++)
 #pragma omp simd
             for (size_t i = 0; i < columns; i++)
                 g->scratch[row * columns + i] = corner[row * m.width + i];
         add_square(&(update){g, 0, g->scratch, columns, depth, is_wide, 1, first ? 1 : 0});
     }
+}
+
+typedef struct squaring {
+    const gram *g;
+    sb_array m;
+} squaring;
+
+/* One tile of the same, in f32. */
+static void multiply_singles(void *context, uint64_t task) {
+    const gram *g = ((const squaring *)context)->g;
+    sb_array m = ((const squaring *)context)->m;
+    size_t side = (size_t)g->side;
+    size_t row = task % sb_divide_up(side, TILE) * TILE;
+    size_t column = task / sb_divide_up(side, TILE) * TILE;
+    size_t height = sb_least(TILE, side - row);
+    size_t width = sb_least(TILE, side - column);
+    float *sums = row < column ? NULL : sb_team_allocate(g->team, height * width, sizeof *sums);
+    if (!sums)
+        return;
+    sb_set_rows(sums, 1, height * width, 0, NULL);
+    bool is_wide = m.count <= m.width;
+    size_t length = is_wide ? m.width : m.count;
+    size_t step = is_wide ? m.width : 1;
+    for (size_t first = 0; first < length && sb_team_goes_on(g->team); first += 2 * PANEL) {
+        int depth = (int)sb_least(2 * PANEL, length - first);
+        const float *panel = m.values + first * (is_wide ? 1 : m.width);
+        if (row == column)
+            SB_BLAS(cblas_ssyrk, CblasColMajor, CblasLower, is_wide ? CblasTrans : CblasNoTrans,
+                    (int)width, depth, 1, panel + row * step, (int)m.width, 1, sums, (int)height);
+        else
+            SB_BLAS(cblas_sgemm, CblasColMajor, is_wide ? CblasTrans : CblasNoTrans,
+                    is_wide ? CblasNoTrans : CblasTrans, (int)height, (int)width, depth, 1,
+                    panel + row * step, (int)m.width, panel + column * step, (int)m.width, 1, sums,
+                    (int)height);
+    }
+    for (size_t i = 0; i < width; i++)
+#pragma omp simd
+        for (size_t j = 0; j < height; j++)
+            g->matrix[(column + i) * side + row + j] = sums[i * height + j];
+    free(sums);
 }
 
 /* Cholesky's factor in place, a column of tiles at a time. False if the matrix has none. */
@@ -101,17 +146,72 @@ static bool factor(gram *g) {
     return true;
 }
 
-static void apply(double *out, const gram *g, const double *in) {
-    int n = g->side;
-    if (!g->is_factored) {
-        SB_BLAS(cblas_dsymv, CblasColMajor, CblasLower, n, 1, g->matrix, n, in, 1, 0, out, 1);
-        return;
+/* How many columns make one call of BLAS that takes well under a millisecond. */
+static int band_width(const gram *g) { return MOST_BAND_VALUES / g->side; }
+
+/* Some columns of the lower triangle: a small triangle, and a rectangle below it. */
+typedef struct band {
+    int first, width, height;
+    const double *corner, *below;
+} band;
+
+static band band_at(const gram *g, int first) {
+    int width = g->side - first < band_width(g) ? g->side - first : band_width(g);
+    const double *corner = g->matrix + (size_t)first * (size_t)(g->side + 1);
+    return (band){first, width, g->side - first - width, corner, corner + width};
+}
+
+/* Adds the rectangle's product with `in` to `out`, or its transpose's, times `sign`. */
+static void add_below(double *out, const gram *g, band b, enum CBLAS_TRANSPOSE how, double sign,
+                      const double *in) {
+    int end = b.first + b.width;
+    SB_BLAS(cblas_dgemv, CblasColMajor, how, b.height, b.width, sign, b.below, g->side,
+            in + (how == CblasTrans ? end : b.first), 1, 1,
+            out + (how == CblasTrans ? b.first : end), 1);
+}
+
+static void times_matrix(double *out, const gram *g, const double *in) {
+    memset(out, 0, (size_t)g->side * sizeof *out);
+    for (int first = 0; first < g->side && sb_team_goes_on(g->team); first += band_width(g)) {
+        band b = band_at(g, first);
+        SB_BLAS(cblas_dsymv, CblasColMajor, CblasLower, b.width, 1, b.corner, g->side, in + first,
+                1, 1, out + first, 1);
+        add_below(out, g, b, CblasNoTrans, 1, in);
+        add_below(out, g, b, CblasTrans, 1, in);
     }
-    sb_blas.cblas_dcopy(n, in, 1, out, 1);
-    SB_BLAS(cblas_dtrsv, CblasColMajor, CblasLower, CblasNoTrans, CblasNonUnit, n, g->matrix, n,
-            out, 1);
-    SB_BLAS(cblas_dtrsv, CblasColMajor, CblasLower, CblasTrans, CblasNonUnit, n, g->matrix, n, out,
-            1);
+}
+
+static void times_inverse(double *out, const gram *g, const double *in) {
+    int first = 0;
+    sb_blas.cblas_dcopy(g->side, in, 1, out, 1);
+    for (; first < g->side && sb_team_goes_on(g->team); first += band_width(g)) {
+        band b = band_at(g, first);
+        SB_BLAS(cblas_dtrsv, CblasColMajor, CblasLower, CblasNoTrans, CblasNonUnit, b.width,
+                b.corner, g->side, out + first, 1);
+        add_below(out, g, b, CblasNoTrans, -1, out);
+    }
+    while ((first -= band_width(g)) >= 0 && sb_team_goes_on(g->team)) {
+        band b = band_at(g, first);
+        add_below(out, g, b, CblasTrans, -1, out);
+        SB_BLAS(cblas_dtrsv, CblasColMajor, CblasLower, CblasTrans, CblasNonUnit, b.width, b.corner,
+                g->side, out + first, 1);
+    }
+}
+
+/* Takes from the vector after the first `count` its parts along those. Returns the last part. */
+static double orthogonalise(const gram *g, int count) {
+    int n = g->side;
+    double overlaps[MOST_STEPS] = {0};
+    double *next = g->scratch + (size_t)count * (size_t)n;
+    for (int first = 0; first < count && sb_team_goes_on(g->team); first += band_width(g)) {
+        int width = count - first < band_width(g) ? count - first : band_width(g);
+        const double *basis = g->scratch + (size_t)first * (size_t)n;
+        SB_BLAS(cblas_dgemv, CblasColMajor, CblasTrans, n, width, 1, basis, n, next, 1, 0,
+                overlaps + first, 1);
+        SB_BLAS(cblas_dgemv, CblasColMajor, CblasNoTrans, n, width, -1, basis, n, overlaps + first,
+                1, 1, next, 1);
+    }
+    return overlaps[count - 1];
 }
 
 /* The greatest eigenvalue of a tridiagonal matrix, and the last element of its vector. */
@@ -144,25 +244,19 @@ static void start_vector(double *out, int n) {
     sb_blas.cblas_dscal(n, 1 / sb_blas.cblas_dnrm2(n, out, 1), out, 1);
 }
 
-static double greatest_eigenvalue(const gram *g) {
+static double greatest_eigenvalue(const gram *g,
+                                  void (*apply)(double *, const gram *, const double *)) {
     int n = g->side;
     int most = n < MOST_STEPS ? n : MOST_STEPS;
     double diagonal[MOST_STEPS];
     double beside[MOST_STEPS];
-    double overlaps[MOST_STEPS];
     double *basis = g->scratch;
     start_vector(basis, n);
     for (int steps = 1; sb_team_goes_on(g->team); steps++) {
         double *next = basis + (size_t)steps * (size_t)n;
         apply(next, g, next - n);
-        diagonal[steps - 1] = 0;
-        for (int turn = 0; turn < 2; turn++) { /* once leaves it short of orthogonal */
-            SB_BLAS(cblas_dgemv, CblasColMajor, CblasTrans, n, steps, 1, basis, n, next, 1, 0,
-                    overlaps, 1);
-            SB_BLAS(cblas_dgemv, CblasColMajor, CblasNoTrans, n, steps, -1, basis, n, overlaps, 1,
-                    1, next, 1);
-            diagonal[steps - 1] += overlaps[steps - 1];
-        }
+        diagonal[steps - 1] = orthogonalise(g, steps);
+        diagonal[steps - 1] += orthogonalise(g, steps); /* once leaves it short of orthogonal */
         double rest = beside[steps - 1] = sb_blas.cblas_dnrm2(n, next, 1);
         bool is_spent = steps == most || !(rest > 1e-12 * diagonal[0]);
         if (is_spent || steps % STEPS_BETWEEN_CHECKS == 0) {
@@ -176,6 +270,13 @@ static double greatest_eigenvalue(const gram *g) {
     return NAN;
 }
 
+static sb_extremes extremes_of(gram *g) {
+    sb_extremes out = {0, sqrt(greatest_eigenvalue(g, times_matrix))};
+    if (factor(g))
+        out.least = fmin(1 / sqrt(greatest_eigenvalue(g, times_inverse)), out.greatest);
+    return out;
+}
+
 sb_extremes sb_singular_extremes(sb_team *team, sb_array matrix) {
     size_t side = sb_least(matrix.count, matrix.width);
     sb_extremes out = {NAN, NAN};
@@ -186,10 +287,17 @@ sb_extremes sb_singular_extremes(sb_team *team, sb_array matrix) {
     if (!g.matrix)
         return out;
     g.scratch = g.matrix + side * side;
-    multiply_out(&g, matrix);
-    out.greatest = sqrt(greatest_eigenvalue(&g));
-    g.is_factored = factor(&g);
-    out.least = g.is_factored ? fmin(1 / sqrt(greatest_eigenvalue(&g)), out.greatest) : 0;
+    /* Only an oblong random matrix has its singular values near each other. */
+    if (matrix.count + matrix.width >= 3 * side) {
+        size_t tiles = sb_divide_up(side, TILE);
+        sb_team_compute(team, tiles * tiles, multiply_singles, &(squaring){&g, matrix});
+        out = extremes_of(&g);
+    }
+    if (!(out.greatest < MOST_SINGLE_RATIO * out.least && out.greatest < MOST_SINGLE_VALUE &&
+          out.least > 1 / MOST_SINGLE_VALUE)) {
+        multiply_out(&g, matrix);
+        out = extremes_of(&g);
+    }
     free(g.matrix);
     return out;
 }

@@ -85,6 +85,24 @@ static void matrices_with_a_pattern(void **state) {
     }
 }
 
+/* Oblong matrices start in f32, which must give way wherever it would not be right. */
+static void oblong_matrices_of_any_condition(void **state) {
+    (void)state;
+    static const float SCALES[] = {1, 1e-22F, 1e19F};
+    static const float SHRINKS[] = {1, 0.4F, 1e-3F, 0};
+    for (size_t turn = 0; turn < COUNT(SCALES) * COUNT(SHRINKS); turn++) {
+        size_t rows = turn ? 900 : 20000;
+        size_t columns = turn == 3 ? 300 : 40;
+        float *values = random_matrix(rows, columns);
+        for (size_t i = 0; i < rows * columns; i++)
+            values[i] *= SCALES[turn % 3];
+        for (size_t i = 0; i < rows * columns; i += columns) /* two columns draw near each other */
+            values[i] = values[i + 1] + (values[i] - values[i + 1]) * SHRINKS[turn / 3];
+        check(values, rows, columns);
+        check(values, columns, rows);
+    }
+}
+
 static void equal_rows_are_counted(void **state) {
     (void)state;
     static const float VALUES[] = {1, 2, 0, 5, 1, 3, 1, 2, -0.0F, 5, 7, 7, 1, 2};
@@ -97,6 +115,7 @@ int main(void) {
         cmocka_unit_test(random_matrices_of_any_shape),
         cmocka_unit_test(matrices_at_the_ends_of_f32),
         cmocka_unit_test(matrices_with_a_pattern),
+        cmocka_unit_test(oblong_matrices_of_any_condition),
         cmocka_unit_test(equal_rows_are_counted),
     };
     openblas_set_num_threads(1); /* the oracle's own team would only slow its small calls */
