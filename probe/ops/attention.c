@@ -3,11 +3,12 @@
    does not grow with the square of the length. */
 #include "probe/ops/measure.h"
 #include "probe/ops/ops.h"
+#include "probe/product/product.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-enum { MOST_QUERIES = 256, MOST_WEIGHTS = 1 << 16 }; /* at a time */
+enum { LEAST_QUERIES = 12, MOST_WEIGHTS = 48 << 10 }; /* at a time */
 
 /* Some queries of one head of one sample. */
 typedef struct tile {
@@ -17,51 +18,73 @@ typedef struct tile {
     size_t queries;
     size_t query, key, value; /* where they start in the input */
     size_t output;
+    size_t stride;              /* of these two, which is no power of two: */
     float *weights, *gradients; /* [queries][length] */
     float *sums;                /* [length][2][size] */
+    float *packed[3];
 } tile;
+
+/* The second factors that all the tiles of a head share. Only a backward pass has the last. */
+enum { KEYS_ACROSS, VALUES, KEYS_DOWN };
 
 static sb_factor input(const tile *t, size_t at, bool is_transposed) {
     return (sb_factor){t->pass->x[0] + at, 3 * t->pass->op->width, is_transposed};
 }
 
+static void pack_head(const tile *t) {
+    sb_pack(t->packed[KEYS_ACROSS], input(t, t->key, true), t->size, t->length);
+    if (t->pass->dy) {
+        sb_pack(t->packed[VALUES], input(t, t->value, true), t->size, t->length);
+        sb_pack(t->packed[KEYS_DOWN], input(t, t->key, false), t->length, t->size);
+    } else {
+        sb_pack(t->packed[VALUES], input(t, t->value, false), t->length, t->size);
+    }
+}
+
+/* Gives a row for each query, and a column for each position. */
+// NOLINTNEXTLINE(readability-non-const-parameter): the product writes to it
+static void compare(const tile *t, float *out, sb_factor rows, size_t packed) {
+    sb_multiply_packed(t->pass->team,
+                       (sb_product){out, t->stride, t->queries, t->length, t->size, false, NULL},
+                       rows, t->packed[packed]);
+}
+
+/* Takes such a matrix, and sums the positions by it. */
+// NOLINTNEXTLINE(readability-non-const-parameter): the product writes to it
+static void mix(const tile *t, float *out, size_t stride, const float *shares, size_t packed) {
+    sb_multiply_packed(t->pass->team,
+                       (sb_product){out, stride, t->queries, t->size, t->length, false, NULL},
+                       (sb_factor){shares, t->stride, false}, t->packed[packed]);
+}
+
+/* Sums the queries by it. */
+// NOLINTNEXTLINE(readability-non-const-parameter): the product writes to it
+static void mix_back(const tile *t, float *sums, const float *shares, sb_factor rows, bool adds) {
+    sb_multiply(t->pass->team,
+                (sb_product){sums, 2 * t->size, t->length, t->size, t->queries, adds, NULL},
+                (sb_factor){shares, t->stride, true}, rows);
+}
+
 /* Returns how many of the queries are saturated. */
 static size_t find_weights(const tile *t) {
-    sb_multiply(t->pass->team,
-                (sb_product){t->weights, t->length, t->queries, t->length, t->size, false},
-                input(t, t->query, false), input(t, t->key, true));
+    compare(t, t->weights, input(t, t->query, false), KEYS_ACROSS);
     size_t saturated = 0;
-    for (float *row = t->weights; row < t->weights + t->queries * t->length; row += t->length)
+    for (float *row = t->weights; row < t->weights + t->queries * t->stride; row += t->stride)
         saturated += sb_softmax_row(row, row, t->length, t->scale) > SB_SURE;
     return saturated;
 }
 
-static void attend(const tile *t) {
-    sb_multiply(t->pass->team,
-                (sb_product){t->pass->y + t->output, t->pass->op->width, t->queries, t->size,
-                             t->length, false},
-                (sb_factor){t->weights, t->length, false}, input(t, t->value, false));
-}
-
-/* The input's gradient takes the input's place. Every tile of a head reads its keys and values and
-   adds to their gradients, so those wait in `sums`. */
+/* The input's gradient takes the input's place. Every tile of a head adds to the gradients of its
+   keys and values, so those wait in `sums`. */
 static void attend_backward(const tile *t, bool adds) {
-    sb_team *team = t->pass->team;
-    float *dx = t->pass->dx[0];
-    size_t stride = 3 * t->pass->op->width;
     sb_factor dy = {t->pass->dy + t->output, t->pass->op->width, false};
-    sb_multiply(team,
-                (sb_product){t->sums + t->size, 2 * t->size, t->length, t->size, t->queries, adds},
-                (sb_factor){t->weights, t->length, true}, dy);
-    sb_multiply(team, (sb_product){t->gradients, t->length, t->queries, t->length, t->size, false},
-                dy, input(t, t->value, true));
-    for (size_t at = 0; at < t->queries * t->length; at += t->length)
+    mix_back(t, t->sums + t->size, t->weights, dy, adds);
+    compare(t, t->gradients, dy, VALUES);
+    for (size_t at = 0; at < t->queries * t->stride; at += t->stride)
         sb_softmax_row_backward(t->gradients + at, t->gradients + at, t->weights + at, t->length,
                                 t->scale);
-    sb_multiply(team, (sb_product){t->sums, 2 * t->size, t->length, t->size, t->queries, adds},
-                (sb_factor){t->gradients, t->length, true}, input(t, t->query, false));
-    sb_multiply(team, (sb_product){dx + t->query, stride, t->queries, t->size, t->length, false},
-                (sb_factor){t->gradients, t->length, false}, input(t, t->key, false));
+    mix_back(t, t->sums, t->gradients, input(t, t->query, false), adds);
+    mix(t, t->pass->dx[0] + t->query, 3 * t->pass->op->width, t->gradients, KEYS_DOWN);
 }
 
 static void store_sums(const tile *t) {
@@ -76,16 +99,24 @@ static void run_heads(void *context, sb_loop_chunk chunk) {
     size_t heads = pass->op->groups;
     tile t = {.pass = pass, .length = pass->op->positions, .size = width / heads};
     t.scale = 1 / sqrtf((float)t.size);
-    size_t most = sb_least(sb_least(MOST_QUERIES, t.length), sb_divide_up(MOST_WEIGHTS, t.length));
-    t.weights = sb_team_allocate(pass->team, 2 * (most + t.size) * t.length, sizeof *t.weights);
-    for (size_t head = chunk.begin; head < chunk.end && t.weights; head++) {
+    t.stride = sb_padded_columns(t.length) + SB_PANEL_MULTIPLE / 2;
+    size_t most = sb_least(sb_most(MOST_WEIGHTS / t.length, LEAST_QUERIES), t.length);
+    size_t room =
+        sb_most(sb_padded_columns(t.length) * t.size, t.length * sb_padded_columns(t.size));
+    t.weights = sb_team_allocate(pass->team, 2 * most * t.stride + 5 * room, sizeof *t.weights);
+    if (!t.weights)
+        return;
+    t.gradients = t.weights + most * t.stride;
+    for (size_t i = 0; i < 3; i++)
+        t.packed[i] = t.gradients + most * t.stride + i * room;
+    t.sums = t.packed[2] + room;
+    for (size_t head = chunk.begin; head < chunk.end && sb_team_goes_on(pass->team); head++) {
         size_t row = head / heads * t.length;
         size_t column = head % heads * t.size;
         size_t saturated = 0;
-        t.gradients = t.weights + most * t.length;
-        t.sums = t.gradients + most * t.length;
         t.key = row * 3 * width + width + column;
         t.value = t.key + width;
+        pack_head(&t);
         for (size_t first = 0; first < t.length && sb_team_goes_on(pass->team); first += most) {
             t.queries = sb_least(most, t.length - first);
             t.query = (row + first) * 3 * width + column;
@@ -94,7 +125,7 @@ static void run_heads(void *context, sb_loop_chunk chunk) {
             if (pass->dy)
                 attend_backward(&t, first > 0);
             else
-                attend(&t);
+                mix(&t, pass->y + t.output, width, t.weights, VALUES);
         }
         if (pass->dy)
             store_sums(&t);

@@ -1,18 +1,28 @@
 #include "probe/ops/chunks.h"
 
-#include "engine/tensor/box.h"
 #include "support/float_mode.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #ifdef __x86_64__
 #include <pmmintrin.h>
 #endif
 
 enum { LEAST_CHUNK = 1 << 16 }; /* elements that repay starting a thread */
+enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
+
+/* The kernel may take a millisecond to give one, and a tile of a matrix lies across many. */
+static void touch_page(void *memory, uint64_t page) { ((char *)memory)[page * HUGE_PAGE] = 0; }
 
 void *sb_team_allocate(sb_team *team, size_t count, size_t size) {
-    void *memory = malloc(count ? count * size : 1);
+    size_t unit = count * size < 2 * HUGE_PAGE ? CACHE_LINE : HUGE_PAGE;
+    size_t bytes = sb_divide_up(count ? count * size : 1, unit) * unit;
+    void *memory = aligned_alloc(unit, bytes);
+    if (memory && unit == HUGE_PAGE) {
+        (void)madvise(memory, bytes, MADV_HUGEPAGE);
+        sb_team_each(team, bytes / HUGE_PAGE, touch_page, memory);
+    }
     if (!memory)
         sb_team_fail(team, SB_NO_MEMORY, NULL);
     return memory;

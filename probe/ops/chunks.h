@@ -17,7 +17,7 @@
 
 enum { SB_MOST_CHUNKS = 64 };
 
-/* As malloc, but notes a failure. */
+/* For free(). It is aligned for vectors, on huge pages if it is large, and a failure is noted. */
 void *sb_team_allocate(sb_team *team, size_t count, size_t size);
 
 /* sb_team_each, with subnormals flushed to zero. */

@@ -5,6 +5,7 @@
 
 #include "probe/ops/measure.h"
 #include "probe/ops/ops.h"
+#include "probe/product/product.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,8 +13,10 @@
 enum {
     TILE_ROWS = 512,
     TILE_COLUMNS = 256,
+    MOST_SIDE = 1024, /* of a tile that has no patches to copy */
     MOST_PATCH_VALUES = 1 << 21,
-    MOST_PARTIAL_VALUES = 1 << 24, /* of the weight's gradient, over all matrix sets of rows */
+    MOST_PARTIAL_VALUES = 1 << 23,        /* of the weight's gradient, over all bands of rows */
+    MOST_DIRECT_PARTIAL_VALUES = 1 << 19, /* without patches, the units are as cheap to split */
 };
 
 typedef struct product {
@@ -22,7 +25,7 @@ typedef struct product {
     size_t rows, taps;
     size_t wide_units, narrow_units; /* of a group */
     size_t depth;                    /* of a group's patch */
-    size_t tile_rows, row_chunks, column_chunks;
+    size_t tile_rows, row_chunks, column_chunks, depth_chunks;
 } product;
 
 static product product_of(const sb_conv *conv) {
@@ -39,6 +42,19 @@ static product product_of(const sb_conv *conv) {
     p.row_chunks = sb_divide_up(p.rows, p.tile_rows);
     p.column_chunks = sb_divide_up(p.narrow_units, TILE_COLUMNS);
     return p;
+}
+
+/* How many parts to cut the rows of a result into, when its columns make `across` tasks of each.
+   A part packs the second factor anew, so they are as few as keep all the threads at work. */
+static size_t parts_for(const product *p, size_t rows, size_t most, size_t across) {
+    enum { LEAST_ROWS = 32, LEAST_WORK = 1 << 22 /* multiply-adds */ };
+    size_t threads = sb_team_size(p->conv.team, UINT64_MAX);
+    double work = (double)p->rows * (double)p->depth * (double)p->conv.narrow_width;
+    size_t parts = sb_divide_up(rows, most);
+    while (parts * across % threads && parts * across < 8 * threads &&
+           (parts + 1) * LEAST_ROWS <= rows && (double)((parts + 1) * across) * LEAST_WORK <= work)
+        parts++;
+    return parts;
 }
 
 static bool is_depthwise(const sb_conv *conv) {
@@ -125,10 +141,9 @@ static void narrow_tile(void *context, uint64_t task) {
     for (size_t group = 0; group < c->groups; group++) {
         size_t unit = group * p->narrow_units + columns.begin;
         float *out = c->out + rows.begin * c->narrow_width + unit;
-        if (c->bias)
-            sb_set_rows(out, height, width, c->narrow_width, c->bias + unit);
         sb_multiply(c->team,
-                    (sb_product){out, c->narrow_width, height, width, p->depth, c->bias != NULL},
+                    (sb_product){out, c->narrow_width, height, width, p->depth, false,
+                                 c->bias ? c->bias + unit : NULL},
                     (sb_factor){in + group * p->depth, c->groups * p->depth, false},
                     (sb_factor){c->weight + unit * p->depth, p->depth, true});
     }
@@ -137,6 +152,7 @@ static void narrow_tile(void *context, uint64_t task) {
 
 void sb_conv_to_narrow(sb_conv *conv) {
     product p = product_of(conv);
+    p.row_chunks = parts_for(&p, p.rows, p.is_direct ? MOST_SIDE : p.tile_rows, p.column_chunks);
     if (is_depthwise(conv))
         sb_depthwise_to_narrow(conv);
     else
@@ -150,7 +166,7 @@ static void spread(float *out, const product *p, size_t first, size_t rows, sb_l
         size_t unit = group * p->narrow_units;
         sb_multiply(c->team,
                     (sb_product){out + group * p->depth + columns.begin, c->groups * p->depth, rows,
-                                 columns.end - columns.begin, p->narrow_units, false},
+                                 columns.end - columns.begin, p->narrow_units, false, NULL},
                     (sb_factor){c->narrow + first * c->narrow_width + unit, c->narrow_width, false},
                     (sb_factor){c->weight + unit * p->depth + columns.begin, p->depth, false});
     }
@@ -158,9 +174,9 @@ static void spread(float *out, const product *p, size_t first, size_t rows, sb_l
 
 static void wide_tile(void *context, uint64_t task) {
     const product *p = context;
-    sb_loop_chunk rows = sb_chunk_of(p->rows, task / p->column_chunks, p->row_chunks);
+    sb_loop_chunk rows = sb_chunk_of(p->rows, task / p->depth_chunks, p->row_chunks);
     spread(p->conv.out + rows.begin * p->conv.wide_width, p, rows.begin, rows.end - rows.begin,
-           sb_chunk_of(p->depth, task % p->column_chunks, p->column_chunks));
+           sb_chunk_of(p->depth, task % p->depth_chunks, p->depth_chunks));
 }
 
 /* Patches overlap, so a task has whole samples. */
@@ -192,8 +208,9 @@ void sb_conv_to_wide(sb_conv *conv) {
     if (is_depthwise(conv)) {
         sb_depthwise_to_wide(conv);
     } else if (p.is_direct && !conv->bias) {
-        p.column_chunks = sb_divide_up(p.depth, TILE_COLUMNS);
-        sb_team_compute(conv->team, p.row_chunks * p.column_chunks, wide_tile, &p);
+        p.depth_chunks = sb_divide_up(p.depth, TILE_COLUMNS);
+        p.row_chunks = parts_for(&p, p.rows, MOST_SIDE, p.depth_chunks);
+        sb_team_compute(conv->team, p.row_chunks * p.depth_chunks, wide_tile, &p);
     } else {
         p.is_direct = false;
         p.row_chunks = sb_least(p.row_chunks, conv->samples);
@@ -201,29 +218,31 @@ void sb_conv_to_wide(sb_conv *conv) {
     }
 }
 
-/* What one matrix set of rows gives to some narrow units' weights. */
+/* What one band of rows gives to some weights of some narrow units. */
 static void weight_tile(void *context, uint64_t task) {
     const product *p = context;
     const sb_conv *c = &p->conv;
-    sb_loop_chunk set = sb_chunk_of(p->rows, task / p->column_chunks, p->row_chunks);
+    sb_loop_chunk depth = sb_chunk_of(p->depth, task % p->depth_chunks, p->depth_chunks);
+    task /= p->depth_chunks;
+    sb_loop_chunk band = sb_chunk_of(p->rows, task / p->column_chunks, p->row_chunks);
     sb_loop_chunk columns = sb_chunk_of(p->narrow_units, task % p->column_chunks, p->column_chunks);
-    float *out = c->out + set.index * c->narrow_width * p->depth;
     patches scratch;
     if (!make_scratch(&scratch, p))
         return;
-    size_t tiles = sb_divide_up(set.end - set.begin, p->tile_rows);
+    size_t tiles = sb_divide_up(band.end - band.begin, p->tile_rows);
     for (size_t tile = 0; tile < tiles && sb_team_goes_on(c->team); tile++) {
-        sb_loop_chunk rows = sb_chunk_of(set.end - set.begin, tile, tiles);
-        size_t first = set.begin + rows.begin;
+        sb_loop_chunk rows = sb_chunk_of(band.end - band.begin, tile, tiles);
+        size_t first = band.begin + rows.begin;
         const float *in = gather(&scratch, p, first, rows.end - rows.begin);
         for (size_t group = 0; group < c->groups; group++) {
             size_t unit = group * p->narrow_units + columns.begin;
+            float *out = c->out + (band.index * c->narrow_width + unit) * p->depth + depth.begin;
             sb_multiply(
                 c->team,
-                (sb_product){out + unit * p->depth, p->depth, columns.end - columns.begin, p->depth,
-                             rows.end - rows.begin, tile > 0},
+                (sb_product){out, p->depth, columns.end - columns.begin, depth.end - depth.begin,
+                             rows.end - rows.begin, tile > 0, NULL},
                 (sb_factor){c->narrow + first * c->narrow_width + unit, c->narrow_width, true},
-                (sb_factor){in + group * p->depth, c->groups * p->depth, false});
+                (sb_factor){in + group * p->depth + depth.begin, c->groups * p->depth, false});
         }
     }
     free(scratch.cover);
@@ -236,11 +255,16 @@ void sb_conv_to_weight(sb_conv *conv) {
     }
     product p = product_of(conv);
     size_t size = conv->narrow_width * p.depth;
-    p.row_chunks = sb_least(sb_least(sb_divide_up(p.row_chunks, 2), SB_MOST_CHUNKS),
-                            sb_divide_up(MOST_PARTIAL_VALUES, size));
+    /* Each band of rows needs a copy of the result, and their number decides how sums are rounded.
+     */
+    p.row_chunks = sb_least(
+        sb_least(sb_divide_up(p.row_chunks, 2), SB_MOST_CHUNKS),
+        sb_divide_up(p.is_direct ? MOST_DIRECT_PARTIAL_VALUES : MOST_PARTIAL_VALUES, size));
+    p.depth_chunks = p.is_direct ? sb_divide_up(p.depth, MOST_SIDE) : 1;
+    p.column_chunks = parts_for(&p, p.narrow_units, TILE_ROWS, p.row_chunks * p.depth_chunks);
     if (p.row_chunks > 1)
         p.conv.out = sb_team_allocate(conv->team, p.row_chunks * size, sizeof *conv->out);
-    sb_team_compute(conv->team, p.row_chunks * p.column_chunks, weight_tile, &p);
+    sb_team_compute(conv->team, p.row_chunks * p.column_chunks * p.depth_chunks, weight_tile, &p);
     if (p.row_chunks > 1) {
         sb_sum_rows(conv->team, conv->out, p.conv.out, p.row_chunks, size);
         free(p.conv.out);

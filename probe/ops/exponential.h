@@ -22,8 +22,9 @@ SB_POINTWISE sb_exp_parts sb_exp_split(float x) {
     float shifted = x * 1.44269504F + ROUNDER;
     float n = shifted - ROUNDER;
     float r = x - n * 0.693359375F + n * 2.12194440e-4F;
-    float tail = 1 / 24.F + r * (1 / 120.F + r * (1 / 720.F + r * (1 / 5040.F)));
-    sb_exp_parts out = {.rest = r + r * r * (0.5F + r * (1 / 6.F + r * tail))};
+    float square = r * r; /* in pairs of terms, so that fewer steps wait for each other */
+    float tail = 1 / 24.F + r * (1 / 120.F) + square * (1 / 720.F + r * (1 / 5040.F));
+    sb_exp_parts out = {.rest = r + square * (0.5F + r * (1 / 6.F)) + square * square * tail};
     uint32_t bits;
     memcpy(&bits, &shifted, sizeof bits);
     bits = (bits + 127) << 23;

@@ -40,25 +40,6 @@ uint64_t sb_count_outside(sb_team *team, sb_array rows, float low, float high);
 /* The mean cross-entropy of rows of logits, against labels that are drawn evenly. */
 double sb_starting_loss(sb_team *team, sb_array logits);
 
-/* ---- Matrix products ---- */
-
-/* A row-major matrix, whose rows start `stride` values apart, or its transpose. */
-typedef struct sb_factor {
-    const float *values;
-    size_t stride;
-    bool is_transposed;
-} sb_factor;
-
-/* out = a * b, or out += a * b. */
-typedef struct sb_product {
-    float *out;
-    size_t stride, rows, columns, depth;
-    bool adds;
-} sb_product;
-
-/* On this thread, from a task. */
-void sb_multiply(sb_team *team, sb_product product, sb_factor a, sb_factor b);
-
 /* ---- Down the columns of a row-major matrix ---- */
 
 /* Sets each of `out` to the sum of a column. */

@@ -99,6 +99,7 @@ static void move(sb_op_pass *p) {
 sb_op_traits sb_op_traits_of(const sb_op *op) {
     /* The next op often reads an output too, so one value is kept in place of two. */
     unsigned slope_from = sb_slope_is_from_output(op) ? SB_READS_OUTPUT : SB_READS_FIRST;
+    unsigned spends = SB_READS_FIRST | SB_SPENDS_FIRST;
     switch (op->kind) {
     case SB_OP_DRAW: return (sb_op_traits){0, 0, 0, false, draw, NULL};
     case SB_OP_MOVE: return (sb_op_traits){1, 1, 0, false, move, move};
@@ -113,12 +114,9 @@ sb_op_traits sb_op_traits_of(const sb_op *op) {
     case SB_OP_CONV_TRANSPOSE:
         return (sb_op_traits){1, 1, SB_READS_FIRST, false, sb_conv_forward, sb_conv_backward};
     case SB_OP_RECURRENT:
-        return (sb_op_traits){
-            1, 1, SB_READS_OUTPUT, false, sb_recurrent_forward, sb_recurrent_backward};
+        return (sb_op_traits){1, 1, spends | SB_READS_OUTPUT, false, sb_recurrent, sb_recurrent};
     case SB_OP_LAST: return (sb_op_traits){1, 1, 0, false, sb_last_step, sb_last_step};
-    case SB_OP_ATTENTION:
-        return (sb_op_traits){1,           1, SB_READS_FIRST | SB_SPENDS_FIRST, false, sb_attention,
-                              sb_attention};
+    case SB_OP_ATTENTION: return (sb_op_traits){1, 1, spends, false, sb_attention, sb_attention};
     case SB_OP_NORM: return (sb_op_traits){1, 1, SB_READS_FIRST, true, sb_norm, sb_norm};
     case SB_OP_ACTIVATE:
         return (sb_op_traits){1, 1, slope_from, true, sb_activation, sb_activation};
@@ -131,14 +129,14 @@ sb_op_traits sb_op_traits_of(const sb_op *op) {
 }
 
 size_t sb_op_scratch(const sb_op *op, size_t samples) {
-    if (op->kind == SB_OP_RECURRENT) /* two rows for each sample, or one of biases */
-        return (2 * samples + sb_gate_count(op->cell)) * op->width * sizeof(float);
+    if (op->kind == SB_OP_RECURRENT)
+        return sb_recurrent_scratch(op, samples);
     return op->kind == SB_OP_NORM ? sb_norm_scratch(op, samples) : 0;
 }
 
 size_t sb_op_saved(const sb_op *op) {
     if (op->kind == SB_OP_RECURRENT)
-        return (2 + sb_gate_count(op->cell)) * sb_op_size(op);
+        return sb_op_size(op);
     return op->kind == SB_OP_ATTENTION ? op->groups : 0;
 }
 

@@ -12,6 +12,7 @@ typedef struct sb_op_pass {
     size_t samples, rows; /* rows are the positions of all the samples */
     const float *x[SB_MOST_INPUTS];
     float *y;
+    float *spent; /* the first `x`, if its kind spends that */
     const float *dy;
     float *dx[SB_MOST_INPUTS];        /* to set */
     float *learned[SB_LEARNED_COUNT]; /* the same for its parameters; NULL for one that it lacks */
@@ -29,7 +30,8 @@ enum {
     SB_READS_FIRST = 1,
     SB_READS_SECOND = 2,
     SB_READS_OUTPUT = 4,
-    SB_SPENDS_FIRST = 8, /* which nothing else may read, and whose memory its gradient takes */
+    SB_SPENDS_FIRST =
+        8, /* which nothing else may read: it may write there, and its gradient goes there */
 };
 
 typedef struct sb_op_traits {
@@ -48,6 +50,7 @@ double sb_op_work(const sb_op *op, const sb_op *input);
 /* In bytes. */
 size_t sb_op_scratch(const sb_op *op, size_t samples);
 size_t sb_norm_scratch(const sb_op *op, size_t samples);
+size_t sb_recurrent_scratch(const sb_op *op, size_t samples);
 
 /* How many more values it saves for each sample, which follow all of its output. A recurrent op's
    are for its backward pass, and attention's are the share of each head's queries that is SB_SURE
@@ -58,10 +61,10 @@ size_t sb_op_saved(const sb_op *op);
 #define SB_SURE 0.99F
 
 sb_pass_fn sb_conv_forward, sb_conv_backward, sb_embedding_forward, sb_embedding_backward;
-sb_pass_fn sb_recurrent_forward, sb_recurrent_backward;
 
 /* These go backward if the pass has a `dy`. */
-sb_pass_fn sb_activation, sb_attention, sb_last_step, sb_norm, sb_pooling, sb_prelu, sb_softmax;
+sb_pass_fn sb_activation, sb_attention, sb_last_step, sb_norm, sb_pooling, sb_prelu, sb_recurrent,
+    sb_softmax;
 
 /* `out` may be `x`. */
 void sb_activate(float *out, const float *x, size_t count, const sb_op *op);

@@ -7,9 +7,8 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
-enum { LINE = 16, HUGE_PAGE = 2 << 20 }; /* in values, and in bytes */
+enum { LINE = 16 }; /* values */
 
 static const double MOST_COUNTED_VALUES = 0x1p50; /* so that no offset overflows */
 
@@ -66,6 +65,8 @@ static sb_op_pass begin_pass(runner *r, size_t index, double repeats) {
                        .y = at(r, r->values[index].output)};
     for (size_t i = 0; i < sb_op_traits_of(op).input_count; i++)
         pass.x[i] = at(r, r->values[op->inputs[i]].output);
+    if (sb_op_traits_of(op).reads & SB_SPENDS_FIRST)
+        pass.spent = at(r, r->values[op->inputs[0]].output);
     r->work += repeats * (double)graph->samples * sb_op_work(op, sb_pass_input(&pass));
     return pass;
 }
@@ -87,11 +88,15 @@ static void step_forward(runner *r, size_t index, bool keeps, bool has_hooks) {
     sb_op_traits traits = sb_op_traits_of(op);
     value *result = &r->values[index];
     value *first = &r->values[op->inputs[0]];
-    if (!sb_extent(result->output)) { /* a checkpoint's is still there the second time */
+    /* A checkpoint's output is still there the second time, but not what it wrote over its input.
+     */
+    if (!sb_extent(result->output) || traits.reads & SB_SPENDS_FIRST) {
         sb_op_pass pass = begin_pass(r, index, 1);
-        result->output = traits.works_in_place && is_spent(first, index, keeps)
-                             ? hand_over(&first->output)
-                             : take(r, count_of(r, index) + r->graph->samples * sb_op_saved(op));
+        if (!sb_extent(result->output))
+            result->output =
+                traits.works_in_place && is_spent(first, index, keeps)
+                    ? hand_over(&first->output)
+                    : take(r, count_of(r, index) + r->graph->samples * sb_op_saved(op));
         pass.y = at(r, result->output);
         if (is_live(r))
             traits.forward(&pass);
@@ -210,7 +215,8 @@ static void choose_checkpoints(runner *r) {
     for (size_t i = 0, reach = 0; i + 1 < op_count; i++) {
         value *v = &r->values[i];
         segment += v->is_saved ? (double)count_of(r, i) : 0;
-        v->is_checkpoint = reach <= i && v->is_saved && segment >= total / sqrt(count);
+        bool lasts = !(sb_op_traits_of(&r->graph->ops[v->last_reader]).reads & SB_SPENDS_FIRST);
+        v->is_checkpoint = reach <= i && v->is_saved && lasts && segment >= total / sqrt(count);
         segment = v->is_checkpoint ? 0 : segment;
         reach = v->last_reader > reach ? v->last_reader : reach;
     }
@@ -248,12 +254,8 @@ bool sb_graph_cost(sb_cost *out, const sb_graph *graph) {
 void sb_graph_run(sb_team *team, const sb_graph *graph, const sb_hooks *hooks) {
     sb_cost cost;
     runner r = {.graph = graph, .team = team, .hooks = hooks};
-    if (sb_graph_cost(&cost, graph)) {
-        size_t size = sb_divide_up((size_t)cost.bytes, HUGE_PAGE) * HUGE_PAGE;
-        r.memory = aligned_alloc(HUGE_PAGE, size);
-        if (r.memory)
-            (void)madvise(r.memory, size, MADV_HUGEPAGE);
-    }
+    if (sb_graph_cost(&cost, graph))
+        r.memory = sb_team_allocate(team, (size_t)cost.bytes, 1);
     if (!r.memory || !plan_and_run(&r))
         sb_team_fail(team, SB_NO_MEMORY, NULL);
     free(r.memory);

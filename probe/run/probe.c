@@ -82,20 +82,33 @@ static void measure_inside(const probing *p, size_t index, const float *values) 
                 .mean;
 }
 
-static double std_at_step(const probing *p, sb_array samples, size_t step, size_t step_count) {
-    size_t width = samples.width / step_count;
-    sb_array rows = {samples.values + step * width, samples.count, width};
-    return sqrt(sb_summarise_apart(&p->session->team, rows, samples.width).variance);
+typedef struct stepping {
+    sb_team *team;
+    sb_array samples;
+    size_t width; /* of a step */
+    sb_step_row *steps;
+    bool is_gradient;
+} stepping;
+
+static void measure_some_steps(void *context, sb_loop_chunk chunk) {
+    const stepping *s = context;
+    for (size_t step = chunk.begin; step < chunk.end; step++) {
+        sb_array rows = {s->samples.values + step * s->width, s->samples.count, s->width};
+        double std = sqrt(sb_summarise_apart(s->team, rows, s->samples.width).variance);
+        *(s->is_gradient ? &s->steps[step].gradient_std : &s->steps[step].activation_std) = std;
+    }
 }
 
 /* The report lends its steps out as const, and they are still ours to write. */
-static sb_step_row *steps_of(const probing *p, const sb_node *node, size_t count) {
+static void measure_steps(const probing *p, const sb_node *node, const sb_op *op, sb_array samples,
+                          bool is_gradient) {
+    sb_team *team = &p->session->team;
     sb_layer_row *row = &p->report->layers[node->index];
     sb_step_row *steps =
-        row->steps ? (sb_step_row *)row->steps : sb_report_add_steps(p->report, row, count);
-    if (!steps)
-        sb_team_fail(&p->session->team, SB_NO_MEMORY, NULL);
-    return steps;
+        row->steps ? (sb_step_row *)row->steps : sb_report_add_steps(p->report, row, op->positions);
+    sb_team_fail(team, steps ? SB_OK : SB_NO_MEMORY, NULL);
+    sb_team_split(team, op->positions, samples.count * op->width, measure_some_steps,
+                  &(stepping){team, samples, op->width, steps, is_gradient});
 }
 
 static void on_output(void *context, size_t index, float *values) {
@@ -109,9 +122,8 @@ static void on_output(void *context, size_t index, float *values) {
     measure_inside(p, index, values);
     if (note->output_of)
         measure_output(p, note->output_of, op, samples);
-    sb_step_row *steps = note->sequence_of ? steps_of(p, note->sequence_of, op->positions) : NULL;
-    for (size_t step = 0; steps && step < op->positions; step++)
-        steps[step].activation_std = std_at_step(p, samples, step, op->positions);
+    if (note->sequence_of)
+        measure_steps(p, note->sequence_of, op, samples, false);
 }
 
 static void on_gradient(void *context, size_t index, const float *values) {
@@ -123,9 +135,8 @@ static void on_gradient(void *context, size_t index, const float *values) {
         sb_moments summary = sb_summarise(&p->session->team, samples);
         p->report->layers[note->output_of->index].gradient = spread_of(&summary, samples);
     }
-    sb_step_row *steps = note->input_of ? steps_of(p, note->input_of, op->positions) : NULL;
-    for (size_t step = 0; steps && step < op->positions; step++)
-        steps[step].gradient_std = std_at_step(p, samples, step, op->positions);
+    if (note->input_of)
+        measure_steps(p, note->input_of, op, samples, true);
 }
 
 static void on_learned(void *context, size_t op, size_t slot, const float *gradient) {

@@ -367,6 +367,11 @@ def test_more_samples_than_a_recurrent_tile_has(kind):
     assert_agrees(alone([3, 4], layer_of(kind, None, 5, bidirectional=True)), samples=300)
 
 
+@pytest.mark.parametrize("kind", ["gru", "lstm"])
+def test_a_recurrent_product_that_is_cut_into_columns(kind):
+    assert_agrees(alone([3, 4], layer_of(kind, None, 430, bidirectional=True)), samples=3)
+
+
 def test_the_first_blocks_of_resnet50():
     layout = read_json(EXAMPLES / "resnet50.json") | {"input": [3, 48, 48]}
     layout["layers"] = [*layout["layers"][:9], *layout["layers"][-2:]]

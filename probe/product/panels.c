@@ -1,0 +1,144 @@
+/* The inner loops of a matrix product (Goto and van de Geijn, Anatomy of High-Performance Matrix
+   Multiplication). The build compiles this once for each width of vector. A tile of the result is
+   summed in registers, from a strip of rows of one factor and a panel of columns of the other. */
+#include "probe/product/product.h"
+#include "support/inline.h"
+
+/* A tile leaves a few registers for the factors. */
+#if defined(__AVX512F__)
+enum { LANES = 16, VECTORS = 2 };
+#elif defined(__AVX2__)
+enum { LANES = 8, VECTORS = 2 };
+#elif defined(__aarch64__)
+enum { LANES = 4, VECTORS = 4 };
+#else
+enum { LANES = 4, VECTORS = 2 };
+#endif
+enum { PANEL = LANES * VECTORS, STRIP = 6, AHEAD = 256 /* values */ };
+
+_Static_assert(SB_PANEL_MULTIPLE % PANEL == 0, "a packed factor has whole panels");
+
+typedef float vector __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
+typedef float quad __attribute__((vector_size(4 * sizeof(float)), aligned(4), may_alias));
+
+/* Four values from each of four rows become four columns of a panel. */
+SB_INLINE void transpose(float *out, const float *in, size_t stride) {
+    quad a = *(const quad *)in;
+    quad b = *(const quad *)(in + stride);
+    quad c = *(const quad *)(in + 2 * stride);
+    quad d = *(const quad *)(in + 3 * stride);
+    quad pairs[2][2] = {{{a[0], b[0], a[1], b[1]}, {c[0], d[0], c[1], d[1]}},
+                        {{a[2], b[2], a[3], b[3]}, {c[2], d[2], c[3], d[3]}}};
+    SB_UNROLL
+    for (size_t i = 0; i < 2; i++) {
+        quad left = pairs[i][0];
+        quad right = pairs[i][1];
+        *(quad *)(out + 2 * i * PANEL) = (quad){left[0], left[1], right[0], right[1]};
+        *(quad *)(out + (2 * i + 1) * PANEL) = (quad){left[2], left[3], right[2], right[3]};
+    }
+}
+
+/* A few rows at a time, so that both sides are used in runs. */
+static void copy_panels(float *out, sb_factor b, size_t depth, size_t columns) {
+    enum { RUN = 8 };
+    for (size_t first = 0; first < depth; first += RUN) {
+        for (size_t column = 0; column < columns; column += PANEL) {
+            for (size_t row = first; row < sb_least(depth, first + RUN); row++) {
+                const float *in = b.values + row * b.stride + column;
+                __builtin_prefetch(in + RUN * b.stride);
+                SB_UNROLL
+                for (size_t i = 0; i < VECTORS; i++)
+                    ((vector *)(out + column * depth + row * PANEL))[i] = ((const vector *)in)[i];
+            }
+        }
+    }
+}
+
+/* What vectors cannot take, which is the last few rows and columns, goes a value at a time. */
+static void pack(float *out, sb_factor b, size_t depth, size_t columns) {
+    size_t whole = columns / PANEL * PANEL;
+    size_t done = b.is_transposed ? depth / 4 * 4 : depth;
+    if (!b.is_transposed)
+        copy_panels(out, b, depth, whole);
+    for (size_t column = 0; b.is_transposed && column < whole; column += 4)
+        for (size_t row = 0; row < done; row += 4)
+            transpose(out + column / PANEL * PANEL * depth + row * PANEL + column % PANEL,
+                      b.values + column * b.stride + row, b.stride);
+    for (size_t column = 0; column < columns; column += PANEL)
+        for (size_t row = column < whole ? done : 0; row < depth; row++)
+            for (size_t i = 0; i < PANEL; i++)
+                out[column * depth + row * PANEL + i] =
+                    column + i < columns ? *sb_factor_from(b, row, column + i).values : 0;
+}
+
+/* Of the first factor. */
+typedef struct strip {
+    const float *values;
+    size_t down, across;
+} strip;
+
+/* One row of a tile. */
+SB_INLINE void store(sb_product p, const vector sums[VECTORS]) {
+    float edge[PANEL];
+    const float *addend = p.adds ? p.out : p.bias;
+    bool has_addend = p.adds || p.bias;
+    bool is_whole = p.columns == PANEL;
+    SB_UNROLL
+    for (size_t i = 0; i < VECTORS; i++) {
+        vector sum = sums[i];
+        if (has_addend && is_whole)
+            sum += ((const vector *)addend)[i];
+        ((vector *)(is_whole ? p.out : edge))[i] = sum;
+    }
+    for (size_t i = 0; !is_whole && i < p.columns; i++)
+        p.out[i] = has_addend ? edge[i] + addend[i] : edge[i];
+}
+
+/* `p` has at most a panel's columns. */
+SB_INLINE void multiply_tile(sb_product p, strip a, const float *panel, size_t height) {
+    vector sums[STRIP][VECTORS];
+    SB_UNROLL
+    for (size_t row = 0; row < height; row++) {
+        __builtin_prefetch(p.out + row * p.stride + p.columns - 1, 1);
+        SB_UNROLL
+        for (size_t i = 0; i < VECTORS; i++)
+            sums[row][i] = (vector){0};
+    }
+    for (const float *end = panel + p.depth * PANEL; panel != end; panel += PANEL) {
+        __builtin_prefetch(panel + AHEAD);
+        SB_UNROLL
+        for (size_t row = 0; row < height; row++) {
+            SB_UNROLL
+            for (size_t i = 0; i < VECTORS; i++)
+                sums[row][i] += a.values[row * a.down] * ((const vector *)panel)[i];
+        }
+        a.values += a.across;
+    }
+    SB_UNROLL
+    for (size_t row = 0; row < height; row++)
+        store(sb_product_from(p, row, 0), sums[row]);
+}
+
+static void multiply(const sb_product *product, sb_factor a, const float *b, size_t b_depth) {
+    const sb_product p = *product;
+    strip s = {a.values, a.is_transposed ? 1 : a.stride, a.is_transposed ? a.stride : 1};
+    for (size_t row = 0, height; row < p.rows; row += height, s.values += height * s.down) {
+        /* Evenly, since a low tile has too few sums to hide their latency. */
+        height = (p.rows - row) / sb_divide_up(p.rows - row, STRIP);
+        for (size_t column = 0; column < p.columns; column += PANEL) {
+            sb_product tile = sb_product_from(p, row, column);
+            const float *panel = b + column * b_depth;
+            tile.columns = sb_least(PANEL, tile.columns);
+            switch (height) { /* a constant, so that the sums stay in registers */
+            case 1: multiply_tile(tile, s, panel, 1); break;
+            case 2: multiply_tile(tile, s, panel, 2); break;
+            case 3: multiply_tile(tile, s, panel, 3); break;
+            case 4: multiply_tile(tile, s, panel, 4); break;
+            case 5: multiply_tile(tile, s, panel, 5); break;
+            default: multiply_tile(tile, s, panel, STRIP);
+            }
+        }
+    }
+}
+
+const sb_panel_kernel SB_ISA_SYMBOL = {PANEL, pack, multiply};
