@@ -51,17 +51,26 @@ def llama_405b() -> str:
 
 
 def compare(dtype: str, scratch: Path) -> None:
-    layout, folder, written = (scratch / name for name in ("layout.json", "m", "written"))
+    """A mount of zeros shows the most that the kernel lets any mount do."""
+    layout, zeros, written = (scratch / name for name in ("layout.json", "zeros.json", "written"))
     layout.write_bytes(one_tensor([BYTES // WIDTHS[dtype]], NORMAL, dtype))
+    zeros.write_bytes(one_tensor([BYTES // WIDTHS[dtype]], "zeros", dtype))
     generate(layout.read_bytes(), output=str(written))
-    with mounted(layout, folder) as pid:
+    with mounted(layout, scratch / "m") as pid, mounted(zeros, scratch / "z"):
         for way, read in (("read", plain_read), ("mmap", mapped_read)):
-            ours, peer = f"mount, {dtype}, {way}", f"disk, {way}"
+            ours, disk, ceiling = f"mount, {dtype}, {way}", f"disk, {way}", f"mount of zeros, {way}"
+            paths = {
+                ours: scratch / "m/model.safetensors",
+                disk: written,
+                ceiling: scratch / "z/model.safetensors",
+            }
             contenders = {
                 name: timed(BYTES / 1e9, partial(read, path), before=partial(evict, path))
-                for name, path in ((ours, folder / "model.safetensors"), (peer, written))
+                for name, path in paths.items()
             }
-            in_turns("GB/s", contenders, rounds=5).report(ours, peer, 1)
+            rates = in_turns("GB/s", contenders, rounds=5)
+            rates.report(ours, disk, 1)
+            rates.report(ours, ceiling)
         peak = peak_mebibytes(pid)
     verdict = "met" if peak <= MOST_MEBIBYTES else "MISSED"
     print(f"  the mount's peak memory: {peak:.0f} MiB  goal {MOST_MEBIBYTES}: {verdict}")

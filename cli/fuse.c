@@ -9,13 +9,18 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <fuse.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-enum { READ_AHEAD_BYTES = 4 << 20, BLOCK_BYTES = 512 };
+/* The reader allocates every page of a read-ahead before it asks for any, so a long one leaves our
+   threads idle meanwhile. A request's bytes are still in L2 when the kernel copies them. */
+enum { READ_AHEAD_BYTES = 1 << 20, REQUEST_BYTES = 256 << 10, MOST_REQUESTS = 64 };
+
+enum { BLOCK_BYTES = 512 };
 
 static struct {
     struct fuse *(*new_31)(struct fuse_args *, const struct fuse_operations *, size_t, void *);
@@ -129,6 +134,8 @@ static int read_range(const char *path, char *out, size_t length, off_t offset,
 static void *announce(struct fuse_conn_info *connection, struct fuse_config *config) {
     (void)config;
     connection->max_readahead = READ_AHEAD_BYTES;
+    connection->max_write = REQUEST_BYTES; /* from which libfuse derives the limit for reads */
+    connection->max_background = MOST_REQUESTS;
     (void)fprintf(stderr, "seedbed: mounted %zu file%s on %s, with seed %ju; Ctrl-C unmounts\n",
                   mounted.model->file_count, mounted.model->file_count == 1 ? "" : "s",
                   SB_SHOW(mounted.folder), (uintmax_t)mounted.seed);
@@ -158,6 +165,9 @@ static sb_status serve(struct fuse *fuse, sb_error *error) {
                        "and in a container --cap-add SYS_ADMIN",
                        SB_SHOW(mounted.folder));
     raise_read_ahead();
+    /* A thread that a request wakes then leaves the CPU to the reader, who has more to send. */
+    if (sched_getscheduler(0) == SCHED_OTHER)
+        sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
     int ending = libfuse.loop_mt_31(fuse, false); /* 0, a signal's number, or -errno */
     libfuse.unmount(fuse);
     errno = -ending;
