@@ -220,8 +220,17 @@ static sb_loop *widest_loop(sb_copy *copy) {
     return widest;
 }
 
+/* Whether it takes consecutive components to consecutive places. */
+static bool is_in_order(const sb_copy *move) {
+    uint64_t volume = 1;
+    for (size_t i = move->loop_count; i-- > 0; volume *= move->loops[i].count)
+        if (move->loops[i].source_stride != volume || move->loops[i].out_stride != volume)
+            return false;
+    return true;
+}
+
 /* Sets `is_done` unless the copy is too large. Not inlined, which keeps the recursion's frames
- * small. */
+   small. */
 __attribute__((noinline)) static sb_status try_tile(bool *is_done, const copier *c,
                                                     const sb_copy *whole) {
     uint64_t room = TILE_BYTES / sb_most(c->source_size, c->out_size);
@@ -234,10 +243,14 @@ __attribute__((noinline)) static sb_status try_tile(bool *is_done, const copier 
     if (!*is_done)
         return SB_OK;
     SB_TRY(read_walk(c->tiles, c, &walk, volume));
-    char *values = c->has_map ? c->tiles + TILE_BYTES : c->tiles;
-    if (c->has_map)
+    char *out = place_of(c, copy.out);
+    char *values = c->tiles;
+    if (c->has_map) {
+        values = is_in_order(&move) ? out : c->tiles + TILE_BYTES;
         c->job->kernel->map(values, &c->map, c->tiles, volume);
-    sb_copy_move(place_of(c, copy.out), values, &move, c->out_size);
+    }
+    if (values != out)
+        sb_copy_move(out, values, &move, c->out_size);
     return SB_OK;
 }
 

@@ -5,11 +5,9 @@
 #ifndef SB_LANES_H
 #define SB_LANES_H
 
-#include "support/inline.h"
+#include "engine/dtype/precision.h"
 
 #include <stdbool.h>
-#include <stdint.h>
-#include <string.h>
 
 typedef float floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));
@@ -42,11 +40,10 @@ SB_INLINE floats root(floats a);
 /* a < low ? low : a > high ? high : a, to the sign of a zero. */
 SB_INLINE floats clamp(floats a, floats low, floats high);
 SB_INLINE bool any_below(floats a, floats b);
-/* To nearest, ties to even. */
+/* To nearest, ties to even. No value is NaN. */
 SB_INLINE void store_f16(void *out, floats a);
+SB_INLINE void store_bf16(void *out, floats a, floats b);
 /* Past the caches, where the CPU can. `out` is a multiple of 16, and a fence must follow. */
 SB_INLINE void stream_f32(float *out, floats a);
-/* The high 16 bits of each lane of a, then of b. */
-SB_INLINE void store_high_halves(void *out, uints a, uints b);
 
 #endif

@@ -25,7 +25,16 @@ SB_INLINE void stream_f32(float *out, floats a) {
     _mm_stream_ps(out + 4, _mm256_extractf128_ps(a, 1));
 }
 
-SB_INLINE void store_high_halves(void *out, uints a, uints b) {
-    __m256i packed = _mm256_packus_epi32((__m256i)(a >> 16), (__m256i)(b >> 16));
-    _mm256_storeu_si256(out, _mm256_permute4x64_epi64(packed, _MM_SHUFFLE(3, 1, 2, 0)));
+/* The halves are parted first, so that one vector's work rounds both. A high half goes up if the
+   low one has its top bit set, after 1 is taken from it where the high one is even. */
+SB_INLINE void store_bf16(void *out, floats a, floats b) {
+    __m256i parting = _mm256_broadcastsi128_si256(
+        _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
+    __m256i first = _mm256_shuffle_epi8((__m256i)a, parting);
+    __m256i second = _mm256_shuffle_epi8((__m256i)b, parting);
+    __m256i high = _mm256_unpackhi_epi64(first, second);
+    __m256i low = _mm256_subs_epu16(_mm256_unpacklo_epi64(first, second),
+                                    _mm256_andnot_si256(high, _mm256_set1_epi16(1)));
+    high = _mm256_sub_epi16(high, _mm256_cmpgt_epi16(_mm256_setzero_si256(), low));
+    _mm256_storeu_si256(out, _mm256_permute4x64_epi64(high, _MM_SHUFFLE(3, 1, 2, 0)));
 }

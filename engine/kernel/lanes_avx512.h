@@ -25,8 +25,10 @@ SB_INLINE void stream_f32(float *out, floats a) {
     _mm_stream_ps(out + 12, _mm512_extractf32x4_ps(a, 3));
 }
 
-SB_INLINE void store_high_halves(void *out, uints a, uints b) {
-    __m512i packed = _mm512_packus_epi32((__m512i)(a >> 16), (__m512i)(b >> 16));
+SB_INLINE void store_bf16(void *out, floats a, floats b) {
+    uints first = SB_BF16_ROUND((uints)a);
+    uints second = SB_BF16_ROUND((uints)b);
+    __m512i packed = _mm512_packus_epi32((__m512i)(first >> 16), (__m512i)(second >> 16));
     __m512i order = _mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7);
     _mm512_storeu_si512(out, _mm512_permutexvar_epi64(order, packed));
 }

@@ -2,8 +2,6 @@
 #define LANES 4
 #include "engine/kernel/lanes.h"
 
-#include "engine/dtype/precision.h"
-
 #include <float.h>
 #include <math.h>
 
@@ -46,11 +44,13 @@ SB_INLINE void store_f16(void *out, floats a) {
 
 SB_INLINE void stream_f32(float *out, floats a) { memcpy(out, &a, sizeof a); }
 
-SB_INLINE void store_high_halves(void *out, uints a, uints b) {
+SB_INLINE void store_bf16(void *out, floats a, floats b) {
+    uints first = SB_BF16_ROUND((uints)a);
+    uints second = SB_BF16_ROUND((uints)b);
     uint16_t halves[2 * LANES];
     for (int i = 0; i < LANES; i++) {
-        halves[i] = (uint16_t)(a[i] >> 16);
-        halves[LANES + i] = (uint16_t)(b[i] >> 16);
+        halves[i] = (uint16_t)(first[i] >> 16);
+        halves[LANES + i] = (uint16_t)(second[i] >> 16);
     }
     memcpy(out, halves, sizeof halves);
 }

@@ -50,9 +50,7 @@ SB_INLINE void store(char *out, sb_precision precision, step z, const sb_draw *d
         store_f16(out, first);
         store_f16(out + LANES * sizeof(uint16_t), second);
         break;
-    case SB_BFLOAT:
-        store_high_halves(out, SB_BF16_ROUND((uints)first), SB_BF16_ROUND((uints)second));
-        break;
+    case SB_BFLOAT: store_bf16(out, first, second); break;
     }
 }
 
@@ -68,11 +66,12 @@ SB_INLINE void convert(char *out, sb_precision precision, sb_draw draw, sb_formu
         SB_UNROLL for (size_t line = 0; line < STEP * size; line += CACHE_LINE) {
             __builtin_prefetch(out + SB_PAGE_WORDS * size + line, 1);
         }
-        store(out, precision, z, &draw, formula);
         words += STEP;
-        step next = positions(words + STEP, &draw, formula);
-        z = standard_values(words, y, &draw, formula);
-        y = next;
+        step next_y = positions(words + STEP, &draw, formula);
+        step next_z = standard_values(words, y, &draw, formula);
+        store(out, precision, z, &draw, formula); /* last, when its division has had longest */
+        y = next_y;
+        z = next_z;
     }
     char last[STEP * SB_LARGEST_ELEMENT];
     store(last, precision, z, &draw, formula);

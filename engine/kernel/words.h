@@ -4,8 +4,6 @@
 
 #include "engine/kernel/kernel.h"
 
-#include <string.h>
-
 /* Room before a buffer's first word, which also keeps it aligned. */
 enum { SB_WORDS_MARGIN = 16 };
 
@@ -21,10 +19,9 @@ static inline void sb_words(uint32_t *out, const sb_cipher *cipher, sb_keystream
     if (skipped)
         memcpy(before, out - SB_BLOCK_WORDS, sizeof before);
     uint32_t *to = out - skipped;
-    uint64_t end = (first + count + SB_BLOCK_WORDS - 1) / SB_BLOCK_WORDS;
+    uint64_t end = sb_divide_up(first + count, SB_BLOCK_WORDS);
     for (uint64_t block = first / SB_BLOCK_WORDS; block < end;) {
-        size_t page_rest = SB_PAGE_BLOCKS - block % SB_PAGE_BLOCKS;
-        size_t step = end - block < page_rest ? end - block : page_rest;
+        size_t step = sb_least(end - block, SB_PAGE_BLOCKS - block % SB_PAGE_BLOCKS);
         cipher->encrypt(to, keystream, stream, block, step);
         to += step * SB_BLOCK_WORDS;
         block += step;

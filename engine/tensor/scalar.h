@@ -25,7 +25,11 @@ SB_INLINE double sb_exp_series(double x, bool less_one) {
     double k = floor(x / SB_LN2 + 0.5);
     double r = (x - k * SB_LN2_HIGH) - k * SB_LN2_LOW;
     double sum = 1;
-    SB_UNROLL for (int n = 14; n > 1; n--) sum = 1 + sum * (r / n);
+    SB_UNROLL for (int n = 14; n > 1; n--) {
+        int twos = n & -n; /* halving is exact, so r / 3 also serves for r / 6 and r / 12 */
+        int odd = n / twos;
+        sum = 1 + sum * (r / odd / twos);
+    }
     double half = floor(k / 2); /* 2^k itself may be no f64, and the first product is exact */
     double power = (1 + sum * r) * sb_two_to_the(half) * sb_two_to_the(k - half);
     if (!less_one)

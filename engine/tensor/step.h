@@ -74,7 +74,9 @@ SB_INLINE double sb_step_result(sb_operation operation, sb_typed_step step, doub
     case SB_STEP_SIGN: return (x > 0 ? 1.0 : 0.0) - (x < 0 ? 1.0 : 0.0);
     case SB_STEP_FLOOR: return floor(x);
     case SB_STEP_ABOVE: return x > step.a ? 1 : 0;
-    case SB_STEP_CLAMP: x = x < step.a ? step.a : x; return x > step.b ? step.b : x;
+    case SB_STEP_CLAMP: /* this rounding changes no result, and keeps a loop of f32 in f32 */
+        x = sb_precision_round(step.precision, x < step.a ? step.a : x);
+        return x > step.b ? step.b : x;
     case SB_STEP_EXP: return sb_exp(x);
     case SB_STEP_EXPM1: return sb_expm1(x);
     case SB_STEP_LOG: return sb_log(x == 0 ? 0x1p-126 : x);

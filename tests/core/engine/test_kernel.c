@@ -208,6 +208,43 @@ static void clamps_keep_the_sign_of_a_zero(void **state) {
     }
 }
 
+/* One draw in 65,536 is a tie, so random words would seldom show a fault there. */
+static void bf16_rounds_to_nearest_with_ties_to_even(void **state) {
+    (void)state;
+    static const sb_draw AS_THEY_ARE = {.formula = SB_FORMULA_SCALED, .scale = 1, .shift = -0.0F};
+    static const uint32_t LOW_HALVES[] = {0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF};
+    enum { HIGH_HALVES = 0x7F80 }; /* the finite ones */
+    static uint32_t words[HIGH_HALVES + SB_SPARE_WORDS];
+    static uint16_t out[HIGH_HALVES];
+    for (uint32_t round = 0; round < 2 * COUNT(LOW_HALVES); round++) {
+        uint32_t low = LOW_HALVES[round / 2];
+        for (uint32_t i = 0; i < HIGH_HALVES; i++)
+            words[i] = round << 31 | i << 16 | low;
+        kernel->values(out, SB_BF16, &AS_THEY_ARE, words, HIGH_HALVES);
+        for (uint32_t i = 0; i < HIGH_HALVES; i++)
+            assert_int_equal(out[i], (words[i] >> 16) + (low > 0x8000 || (low == 0x8000 && i % 2)));
+    }
+}
+
+/* The loops compute in f32 where they can, and must give what the f64 of the definition does. */
+static void each_step_of_a_map_is_as_defined(void **state) {
+    (void)state;
+    for (size_t round = 0; round < (size_t)SB_OPERATION_COUNT * 16; round++) {
+        sb_precision from = (sb_precision)(round % 4);
+        sb_typed_step step = {(sb_operation)(round / 16), from, 0.3F, 1.1F};
+        sb_map map = {from, (sb_precision)(round / 4 % 4), 1, {step}};
+        char in[RUN * SB_LARGEST_ELEMENT];
+        char out[2][RUN * SB_LARGEST_ELEMENT] = {0};
+        for (size_t i = 0; i < RUN; i++) {
+            sb_precision_store(from, in, i, random_between(0.01, 3));
+            sb_precision_store(map.to, out[0], i,
+                               sb_step_apply(step, sb_precision_load(from, in, i)));
+        }
+        kernel->map(out[1], &map, in, RUN);
+        assert_memory_equal(out[0], out[1], sizeof *out);
+    }
+}
+
 static void log_uniform_ends_are_its_bounds(void **state) {
     (void)state;
     for (int round = 0; round < 200; round++) {
@@ -240,6 +277,8 @@ int main(void) {
         cmocka_unit_test(uniform_ends_stay_within_their_bounds),
         cmocka_unit_test(what_fits_does_not_overflow),
         cmocka_unit_test(clamps_keep_the_sign_of_a_zero),
+        cmocka_unit_test(bf16_rounds_to_nearest_with_ties_to_even),
+        cmocka_unit_test(each_step_of_a_map_is_as_defined),
         cmocka_unit_test(log_uniform_ends_are_its_bounds),
         cmocka_unit_test(values_equal_the_portable_kernels),
     };
