@@ -52,6 +52,15 @@ unsigned sb_team_size(const sb_team *team, uint64_t task_count) {
     return (unsigned)sb_least(sb_least(threads, SB_MOST_THREADS), task_count);
 }
 
+uint64_t sb_team_task_length(const sb_team *team, uint64_t total, uint64_t least) {
+    enum { TASKS_A_THREAD = 8, MOST_JOINED = 32, LINE = 64 };
+    unsigned threads = sb_team_size(team, total / least);
+    uint64_t share = total / threads;
+    uint64_t joined = threads > 1 ? share / (2 * least * TASKS_A_THREAD) : MOST_JOINED;
+    return sb_least(share / LINE * LINE + LINE,
+                    2 * least * sb_least(sb_most(joined, 1), MOST_JOINED));
+}
+
 bool sb_team_has_spare(const sb_team *team) {
     return team->helpers + 1 < sb_team_size(team, UINT64_MAX);
 }
@@ -136,10 +145,7 @@ static void *help(void *argument) {
 /* Only the first thread may ask its caller's cancel, so it goes on asking while it waits. */
 static void join(pthread_t helper, sb_team *team) {
     for (;; sb_team_goes_on(team)) {
-        struct timespec deadline;
-        clock_gettime(CLOCK_REALTIME, &deadline);
-        deadline = sb_timespec((uint64_t)deadline.tv_sec * SB_SECOND + (uint64_t)deadline.tv_nsec +
-                               POLL_PERIOD);
+        struct timespec deadline = sb_timespec(sb_read_clock(CLOCK_REALTIME) + POLL_PERIOD);
         if (pthread_timedjoin_np(helper, NULL, &deadline) != ETIMEDOUT)
             return;
     }

@@ -8,7 +8,7 @@
 #include <string.h>
 
 enum {
-    READ_CHUNK = 1 << 20,     /* long beside the start of a thread */
+    LEAST_SHARE = 512 << 10,  /* it repays the start of a thread */
     STREAM_CHUNK = 256 << 10, /* long beside its set-up, and still in L2 for a sink */
     PAGE = 4096,
 };
@@ -141,9 +141,7 @@ sb_status sb_file_read(void *out, const sb_file *file, uint64_t seed, uint64_t b
                  .seed = seed,
                  .whole = {out, byte_offset, byte_offset + length},
                  .team.threads = threads};
-    /* Longer chunks waste less of a transposed source, so they grow while threads have many. */
-    uint64_t share = length / READ_CHUNK / (8 * sb_team_size(&r.team, length / READ_CHUNK));
-    r.chunk_bytes = READ_CHUNK * sb_least(sb_most(share, 1), 8);
+    r.chunk_bytes = sb_team_task_length(&r.team, length, LEAST_SHARE);
     r.slots = sb_divide_up(length, r.chunk_bytes);
     sb_team_each(&r.team, r.slots, read_chunk, &r);
     return sb_team_status(&r.team, error);

@@ -6,8 +6,10 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-/* A task is a huge page of bf16, so that threads seldom wait for each other's page faults. */
-enum { HUGE_PAGE = 2 << 20, TASK_ELEMENTS = HUGE_PAGE / 2 };
+enum {
+    HUGE_PAGE = 2 << 20,
+    LEAST_SHARE = 1 << 18, /* of elements: it repays the start of a thread */
+};
 
 typedef struct filling {
     const sb_shard_job *jobs;
@@ -15,6 +17,7 @@ typedef struct filling {
     size_t count;
     sb_piece_fn *make;
     sb_team team;
+    uint64_t task_elements;
 } filling;
 
 static size_t job_at(const filling *f, uint64_t element) {
@@ -31,8 +34,8 @@ static size_t job_at(const filling *f, uint64_t element) {
 
 static void fill_task(void *context, uint64_t task) {
     filling *f = context;
-    uint64_t at = task * TASK_ELEMENTS;
-    uint64_t end = sb_least(at + TASK_ELEMENTS, f->ends[f->count - 1]);
+    uint64_t at = task * f->task_elements;
+    uint64_t end = sb_least(at + f->task_elements, f->ends[f->count - 1]);
     for (size_t i = job_at(f, at); at < end && f->team.status == SB_OK; i++) {
         const sb_shard_job *shard = &f->jobs[i];
         uint64_t first = at - (f->ends[i] - shard->element_count);
@@ -57,7 +60,7 @@ sb_status sb_shards_run(sb_shard_job *jobs, size_t count, unsigned threads, sb_p
                         sb_error *error) {
     if (count == 0)
         return SB_OK;
-    filling f = {jobs, calloc(count, sizeof *f.ends), count, make, {.threads = threads}};
+    filling f = {jobs, calloc(count, sizeof *f.ends), count, make, .team.threads = threads};
     bool needs_cache = false;
     for (size_t i = 0; i < count; i++)
         needs_cache |= sb_has_orthogonal(jobs[i].job.tensor);
@@ -72,7 +75,8 @@ sb_status sb_shards_run(sb_shard_job *jobs, size_t count, unsigned threads, sb_p
         }
         for (size_t i = 0; i < count; i++)
             jobs[i].job.skips_cache = total >= SB_UNCACHED_BYTES / sizeof(float);
-        sb_team_each(&f.team, sb_divide_up(total, TASK_ELEMENTS), fill_task, &f);
+        f.task_elements = sb_team_task_length(&f.team, total, LEAST_SHARE);
+        sb_team_each(&f.team, sb_divide_up(total, f.task_elements), fill_task, &f);
     } else {
         sb_team_fail(&f.team, SB_NO_MEMORY, NULL);
     }

@@ -52,6 +52,21 @@ static void each_task_runs_once_on_no_more_than_the_teams_threads(void **state) 
     }
 }
 
+static void work_is_cut_for_as_many_threads_as_it_repays(void **state) {
+    (void)state;
+    enum { LEAST = 1000 };
+    static const uint64_t CASES[][3] = {
+        /* threads, total, tasks */
+        {4, 0, 0},      {4, 1999, 1},    {4, 2000, 2},      {4, 3999, 3},  {4, 6000, 4},
+        {4, 40000, 20}, {4, 640000, 32}, {4, 6400000, 100}, {1, 64000, 1},
+    };
+    for (size_t i = 0; i < COUNT(CASES); i++) {
+        sb_team team = {.threads = (unsigned)CASES[i][0]};
+        uint64_t length = sb_team_task_length(&team, CASES[i][1], LEAST);
+        assert_int_equal((CASES[i][1] + length - 1) / length, CASES[i][2]);
+    }
+}
+
 static void fill_slot(void *context, uint64_t task) {
     tally *t = context;
     count_run(t, task);
@@ -139,6 +154,7 @@ static void blas_never_has_more_callers_than_buffers(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_task_runs_once_on_no_more_than_the_teams_threads),
+        cmocka_unit_test(work_is_cut_for_as_many_threads_as_it_repays),
         cmocka_unit_test(tasks_are_delivered_in_order_until_one_fails),
         cmocka_unit_test(a_cancel_is_asked_on_its_own_thread_and_stops_the_others),
         cmocka_unit_test(blas_never_has_more_callers_than_buffers),
