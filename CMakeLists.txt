@@ -33,7 +33,8 @@ add_compile_options(
     -fno-math-errno
     -fopenmp-simd # the library takes OpenMP's loop directives, but not its runtime
     -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wformat=2 -Wundef -Wvla
-    -Wstrict-prototypes -Wmissing-prototypes $<$<BOOL:${SEEDBED_WERROR}>:-Werror>)
+    -Wstrict-prototypes -Wmissing-prototypes $<$<BOOL:${SEEDBED_WERROR}>:-Werror>
+    $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>) # a simd loop may stay scalar, as under a sanitizer
 
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED)

@@ -1,6 +1,7 @@
 #include "support/arena.h"
 
-#include <stdint.h>
+#include "support/inline.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,10 +13,9 @@ struct sb_arena_block {
 };
 
 void *sb_arena_array(sb_arena *arena, size_t count, size_t size) {
-    size_t length = (count * size + sizeof(uint64_t) - 1) / sizeof(uint64_t) * sizeof(uint64_t);
+    size_t length = sb_divide_up(count * size, sizeof(uint64_t)) * sizeof(uint64_t);
     if (!arena->newest || arena->capacity - arena->used < length) {
-        size_t capacity = 2 * arena->capacity + FIRST_BLOCK;
-        capacity = (capacity < LARGEST_BLOCK ? capacity : LARGEST_BLOCK) + length;
+        size_t capacity = sb_least(2 * arena->capacity + FIRST_BLOCK, LARGEST_BLOCK) + length;
         struct sb_arena_block *block = calloc(1, sizeof *block + capacity);
         if (!block)
             return NULL;

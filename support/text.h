@@ -44,8 +44,7 @@ typedef struct sb_printable {
     char text[256];
 } sb_printable;
 
-/* A copy that cannot steer a terminal, break or reorder a line, or spoil UTF-8. A long one is cut.
- */
+/* A copy that cannot steer a terminal, break or reorder a line, or spoil UTF-8. It may be cut. */
 sb_printable sb_text_printable(const char *string);
 
 /* For a "%s" in a message. The copy lives until the end of the full expression. */

@@ -57,18 +57,6 @@ sb_status sb_dtype_parse(sb_dtype *out, const char *name, sb_status failure, con
     return failure;
 }
 
-bool sb_dtype_has_precision(sb_dtype dtype) {
-    switch (sb_dtypes[dtype].kind) {
-    case SB_KIND_FLOAT:
-    case SB_KIND_COMPLEX: return true;
-    case SB_KIND_SIGNED:
-    case SB_KIND_UNSIGNED:
-    case SB_KIND_BOOL:
-    case SB_KIND_MINIFLOAT: return false;
-    }
-    __builtin_unreachable();
-}
-
 bool sb_dtype_holds(sb_dtype dtype, const sb_number *number) {
     const sb_dtype_traits *traits = &sb_dtypes[dtype];
     if (!sb_dtype_has_precision(dtype))

@@ -71,9 +71,6 @@ static inline bool sb_dtype_is_float(sb_dtype dtype) {
     return sb_dtypes[dtype].kind == SB_KIND_FLOAT;
 }
 
-/* Whether it is made of floats: one, or the two components of a complex number. */
-bool sb_dtype_has_precision(sb_dtype dtype);
-
 static inline size_t sb_dtype_components(sb_dtype dtype) {
     return sb_dtypes[dtype].kind == SB_KIND_COMPLEX ? 2 : 1;
 }
@@ -81,6 +78,11 @@ static inline size_t sb_dtype_components(sb_dtype dtype) {
 /* The dtype of one component. */
 static inline sb_dtype sb_dtype_component(sb_dtype dtype) {
     return dtype == SB_C64 ? SB_F32 : dtype;
+}
+
+/* Whether it is made of floats: one, or the two components of a complex number. */
+static inline bool sb_dtype_has_precision(sb_dtype dtype) {
+    return sb_dtype_is_float(sb_dtype_component(dtype));
 }
 
 struct sb_path;

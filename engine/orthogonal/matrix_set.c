@@ -23,8 +23,8 @@ typedef struct sb_set_member {
 } matrix;
 
 static bool is_tall(const sb_matrix_set_id *id) { return id->rows > id->columns; }
-static size_t length_of(const sb_matrix_set_id *id) { return is_tall(id) ? id->rows : id->columns; }
-static size_t count_of(const sb_matrix_set_id *id) { return is_tall(id) ? id->columns : id->rows; }
+static size_t length_of(const sb_matrix_set_id *id) { return sb_most(id->rows, id->columns); }
+static size_t count_of(const sb_matrix_set_id *id) { return sb_least(id->rows, id->columns); }
 
 uint64_t sb_matrix_set_bytes(const sb_matrix_set_id *id, bool is_finished) {
     uint64_t values = id->rows * id->blocks * id->columns * sizeof(float);
@@ -46,7 +46,7 @@ static void draw_normals(float *out, const void *context, uint64_t first, size_t
     kernel->cipher->start(&keystream, of->set->id.key);
     femode_t mode = sb_float_mode_enter();
     for (size_t step; count > 0; out += step, first += step, count -= step) {
-        step = count < SB_PAGE_WORDS ? count : SB_PAGE_WORDS;
+        step = sb_least(count, SB_PAGE_WORDS);
         sb_words(words, kernel->cipher, &keystream, of->set->id.stream, (of->block << 32) + first,
                  step);
         memset(words + step, 0, SB_SPARE_WORDS * sizeof *words);

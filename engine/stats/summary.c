@@ -2,7 +2,6 @@
 
 #include "engine/kernel/kernel.h"
 #include "engine/stats/pass.h"
-#include "engine/tensor/box.h"
 #include "support/inline.h"
 
 #include <math.h>
@@ -175,7 +174,7 @@ sb_summary sb_summary_of(const sb_kernel *kernel, sb_dtype dtype, const void *by
     unsigned bits = sb_dtypes[dtype].bits;
     if (bits <= 8)
         return 8 % bits ? summary : summary_of_bytes(pass_of(kernel), dtype, bytes, length);
-    dtype = dtype == SB_C64 ? SB_F32 : dtype;
+    dtype = sb_dtype_component(dtype);
     add_all(&summary, pass_of(kernel), dtype, bytes, length / sb_dtypes[dtype].size);
     return summary;
 }

@@ -12,12 +12,8 @@ void sb_gram(sb_matrix c, sb_matrix v, sb_team *team) {
                 c.elements, (int)c.stride);
 }
 
-static size_t wider(sb_matrix a, sb_matrix b) {
-    return a.columns > b.columns ? a.columns : b.columns;
-}
-
 void sb_inner_products(sb_matrix c, sb_matrix a, sb_matrix b, sb_team *team) {
-    for (sb_band band = {0}; sb_band_next(&band, a.rows, wider(a, b), team);)
+    for (sb_band band = {0}; sb_band_next(&band, a.rows, sb_most(a.columns, b.columns), team);)
         SB_BLAS(cblas_dgemm, CblasColMajor, CblasTrans, CblasNoTrans, (int)c.rows, (int)c.columns,
                 (int)(band.end - band.top), 1, a.elements + band.top, (int)a.stride,
                 b.elements + band.top, (int)b.stride, band.top > 0, c.elements, (int)c.stride);
@@ -39,7 +35,7 @@ static void add_by_blas(sb_matrix c, sb_matrix a, sb_matrix b) {
 
 void sb_add_product(sb_matrix c, sb_matrix a, sb_matrix b, double bound, sb_team *team) {
     bool is_exact = fits_f64(bound, a.bits + b.bits);
-    for (sb_band band = {0}; sb_band_next(&band, c.rows, wider(c, a), team);)
+    for (sb_band band = {0}; sb_band_next(&band, c.rows, sb_most(c.columns, a.columns), team);)
         (is_exact ? add_by_blas : sb_add_integer_product)(sb_band_of(c, band), sb_band_of(a, band),
                                                           b);
 }

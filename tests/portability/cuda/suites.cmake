@@ -25,8 +25,7 @@ add_library(mock_cuda SHARED portability/cuda/mock.c portability/cuda/mock_kerne
 set_target_properties(mock_cuda PROPERTIES
     OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${mock_folder})
 target_include_directories(mock_cuda SYSTEM PUBLIC ${SEEDBED_CUDA_INCLUDE})
-target_compile_options(mock_cuda PRIVATE -O2 -g1 -fno-strict-aliasing
-    $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>) # a loop whose function is not inlined stays a loop
+target_compile_options(mock_cuda PRIVATE -O2 -g1 -fno-strict-aliasing)
 target_link_libraries(mock_cuda PRIVATE m Threads::Threads)
 
 build_suite(portability/cuda driver devices mock_cuda Threads::Threads)
