@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .product import NORMAL, Json, one_tensor
-from .serving import daemon, plan_url
+from .programs import daemon
+from .serving import plan_url
 
 MOST_MILLISECONDS = 20
 LEAST_SHARE = 0.5

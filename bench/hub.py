@@ -3,8 +3,6 @@
 import json
 import os
 import shutil
-import socket
-import time
 import urllib.request
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -15,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from .product import ROOT, Json
-from .serving import NGINX_CONFIG, daemon, running
+from .programs import daemon, nginx
 from .turns import in_turns, timed
 
 NAME, REVISION = "lab/model", "seed-42"
@@ -55,17 +53,10 @@ def copy_routes(folder: Path, hub: str) -> str:
 
 @contextmanager
 def static_mirror(hub: str) -> Iterator[str]:
-    with TemporaryDirectory() as folder, socket.socket() as probe:
-        Path(folder).chmod(0o755)
+    with TemporaryDirectory() as folder:
         headers = HUB_HEADERS.format(commit=copy_routes(Path(folder), hub))
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-        config = NGINX_CONFIG.format(port=port).replace("root .;", f"root .; {headers}")
-        Path(folder, "nginx.conf").write_text(config)
-        probe.close()
-        with running("/usr/sbin/nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"):
-            time.sleep(0.5)
-            yield f"http://127.0.0.1:{port}"
+        with nginx(folder, headers) as url:
+            yield url
 
 
 def point_at(endpoint: str, home: str) -> None:

@@ -20,7 +20,7 @@ from seedbed.torch._fill import DTYPES
 
 from .compute import CORES
 from .product import NORMAL, TRUNCATED, UNIFORM, Json, fill, generate
-from .serving import daemon
+from .programs import daemon
 from .turns import in_turns, timed
 
 Fill = Callable[[torch.Tensor], object]

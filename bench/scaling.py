@@ -1,13 +1,13 @@
 """Time and memory at the usual size, and at ten times that."""
 
 import json
-import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from .product import COMMAND, NORMAL, ROOT
+from .programs import cost
 
 Command = list[str | Path]
 
@@ -16,14 +16,6 @@ import sys, seedbed
 plan = seedbed.Plan(sys.argv[1])
 for name in plan: plan.numpy(name)
 """
-
-
-def cost(command: Command) -> tuple[float, float]:
-    """Seconds, and peak resident MiB."""
-    timing = ["/usr/bin/time", "-f", "%e %M", *command]
-    result = subprocess.run(timing, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=True)
-    seconds, kibibytes = result.stderr.split()[-2:]
-    return float(seconds), int(kibibytes) / 1024
 
 
 def many_tensors(folder: Path, times: int) -> Iterator[tuple[str, Command]]:
@@ -58,7 +50,7 @@ def ten_times() -> None:
         for times in (1, 10):
             with TemporaryDirectory(dir=ROOT / "build") as folder:
                 for name, command in jobs(Path(folder), times):
-                    costs.setdefault(name, []).append(cost(command))
+                    costs.setdefault(name, []).append(cost(*command))
         for name, (usual, large) in costs.items():
             print(
                 f"  {f'{jobs.__doc__}: {name}':38} {usual[0]:6.2f} s, {large[0]:6.2f} s "

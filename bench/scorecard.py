@@ -15,6 +15,7 @@ import seedbed
 import seedbed.torch
 
 from .scorecard_pairs import Pair, Recipe, pairs
+from .turns import verdict
 
 STEPS, BATCH_SIZE, TEST_SIZE, MOST_ROUNDS = 400, 32, 400, 3
 
@@ -98,8 +99,7 @@ def outcomes(chosen: list[Pair], train: Trainer = progress) -> list[Outcome]:
 
 def report(title: str, results: list[Outcome]) -> None:
     def line(what: str, count: int, total: int, goal: str = "", is_met: bool = True) -> None:
-        verdict = goal and f"goal {goal}: {'met' if is_met else 'MISSED'}"
-        print(f"    {what:44} {count:3} of {total:3}  {verdict}")
+        print(f"    {what:44} {count:3} of {total:3}  {goal and verdict(goal, is_met)}")
 
     failing = [each for each in results if not each.trains]
     flagged = [each for each in failing if each.codes]

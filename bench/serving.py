@@ -4,7 +4,6 @@ import http.client
 import json
 import os
 import re
-import socket
 import ssl
 import statistics
 import subprocess
@@ -12,32 +11,11 @@ import time
 import urllib.request
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from .product import COMMAND, NORMAL, ROOT, generate, one_tensor
+from .programs import cost, daemon, mebibytes, nginx, running
 from .turns import Contender, in_turns
-
-NGINX_CONFIG = """
-daemon off; worker_processes auto; pid nginx.pid; error_log stderr;
-events {{ }}
-http {{
-    access_log off; sendfile on; tcp_nopush on; keepalive_requests 100000000;
-    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .;
-    scgi_temp_path .;
-    server {{ listen 127.0.0.1:{port}; root .; }}
-}}
-"""
-NGINX_TLS = " ssl; ssl_protocols TLSv1.3; ssl_certificate {keys}; ssl_certificate_key {keys}"
-
-
-@contextmanager
-def running(*command: str | Path) -> Iterator[subprocess.Popen[str]]:
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
 
 
 @contextmanager
@@ -63,30 +41,12 @@ def self_signed() -> Iterator[str]:
 
 
 @contextmanager
-def daemon(*flags: str, command: str | Path = COMMAND) -> Iterator[tuple[str, int]]:
-    """The daemon's host and port, and its process id."""
-    with (
-        TemporaryDirectory() as store,
-        running(command, "serve", "--listen", "0", "--store", store, "--no-log", *flags) as process,
-    ):
-        assert process.stderr
-        yield re.findall(r"https?://(\S+)", process.stderr.readline())[0], process.pid
-
-
-@contextmanager
-def nginx(layout: bytes, *flags: str, keys: str | None = None) -> Iterator[str]:
+def from_nginx(layout: bytes, *flags: str, keys: str | None = None) -> Iterator[str]:
     """The URL at which nginx serves a layout's file from the page cache."""
-    with TemporaryDirectory() as folder, socket.socket() as probe:
-        Path(folder).chmod(0o755)
+    with TemporaryDirectory() as folder:
         generate(layout, *flags, output=f"{folder}/file")
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-        tls = NGINX_TLS.format(keys=keys) if keys else ""
-        Path(folder, "nginx.conf").write_text(NGINX_CONFIG.format(port=f"{port}{tls}"))
-        probe.close()
-        with running("/usr/sbin/nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"):
-            time.sleep(0.5)
-            yield f"{'https' if keys else 'http'}://127.0.0.1:{port}/file"
+        with nginx(folder, keys=keys) as url:
+            yield f"{url}/file"
 
 
 def plan_url(address: str, layout: bytes, keys: str | None = None) -> str:
@@ -115,7 +75,7 @@ def wrk(url: str) -> Contender:
 def download() -> None:
     """one download of GPT-2 by curl: the goal is either of the two"""
     layout = (ROOT / "examples/gpt2.json").read_bytes()
-    with daemon() as (address, _), nginx(layout) as stored:
+    with daemon() as (address, _), from_nginx(layout) as stored:
         contenders = {
             "GPT-2, computed": curl(f"{plan_url(address, layout)}/weights"),
             "constant bytes": curl(
@@ -135,7 +95,7 @@ def download_beside_nginx(goal: float, rounds: int, keys: str | None, *, is_pinn
     with ExitStack() as servers:
         with pinned(0 if is_pinned else None):
             address, _ = servers.enter_context(daemon(*flags))
-            stored = servers.enter_context(nginx(layout, keys=keys))
+            stored = servers.enter_context(from_nginx(layout, keys=keys))
         computed = f"{plan_url(address, layout, keys)}/weights"
         with pinned(-1 if is_pinned else None):
             contenders = {name: curl(computed, keys), "nginx, page cache": curl(stored, keys)}
@@ -157,7 +117,7 @@ def tls_download() -> None:
 def small_requests() -> None:
     """4 KiB requests on 64 connections, by wrk"""
     layout = one_tensor([50257, 1024], NORMAL)
-    with daemon() as (address, _), nginx(layout, "--slice", "7", "--format", "raw") as stored:
+    with daemon() as (address, _), from_nginx(layout, "--slice", "7", "--format", "raw") as stored:
         row = f"{plan_url(address, layout)}/tensors/w?slice=7"
         rates = in_turns("k/s", {"a row, computed": wrk(row), "nginx": wrk(stored)}, rounds=5)
     rates.report("a row, computed", "nginx", 0.5)
@@ -208,8 +168,6 @@ def memory() -> None:
     layout = ROOT / "examples/llama-3-8b.json"
     with daemon() as (address, pid):
         rate = curl(f"{plan_url(address, layout.read_bytes())}/weights")()
-        peak = int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
-    print(f"  daemon   {peak / 1024:.1f} MiB, at {rate:.2f} GB/s")
-    timing = ("/usr/bin/time", "-f", "%M %e", COMMAND, "generate", layout, "-o", "/dev/null")
-    kibibytes, seconds = subprocess.run(timing, capture_output=True, check=True).stderr.split()
-    print(f"  command  {int(kibibytes) / 1024:.1f} MiB, in {float(seconds):.1f} s")
+        print(f"  daemon   {mebibytes(pid):.1f} MiB, at {rate:.2f} GB/s")
+    seconds, peak = cost(COMMAND, "generate", layout, "-o", "/dev/null")
+    print(f"  command  {peak:.1f} MiB, in {seconds:.1f} s")

@@ -3,13 +3,11 @@
 import json
 import mmap
 import os
-import re
 import shutil
 import subprocess
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,8 +16,8 @@ import torch
 from safetensors.torch import save_file
 
 from .compute import CORES
-from .product import COMMAND, NORMAL, ROOT, generate
-from .serving import running
+from .product import NORMAL, ROOT, generate
+from .programs import daemon
 from .turns import Contender, in_turns, timed
 
 SHAPE, TENSORS, BLOCK = (4096, 4096), 64, 4 << 20
@@ -68,15 +66,8 @@ def direct_write(path: Path, in_flight: int) -> None:
     os.close(fd)
 
 
-@contextmanager
-def serving(store: str) -> Iterator[str]:
-    with running(COMMAND, "serve", "--listen", "0", "--store", store, "--no-log") as process:
-        assert process.stderr
-        yield re.findall(r"http://\S+", process.stderr.readline())[0]
-
-
-def post(url: str) -> None:
-    urllib.request.urlopen(f"{url}/v1/files", LAYOUT).close()
+def post(address: str) -> None:
+    urllib.request.urlopen(f"http://{address}/v1/files", LAYOUT).close()
 
 
 def from_nothing(folder: Path, work: Callable[[], object]) -> Contender:
@@ -93,14 +84,14 @@ def from_nothing(folder: Path, work: Callable[[], object]) -> Contender:
 def to_disk() -> None:
     """4 GiB to a synced file. On a disk too slow for the first two goals, the third counts"""
     torch.set_num_threads(CORES)
-    with TemporaryDirectory(dir=ROOT / "build") as name, serving(name) as url:
+    with TemporaryDirectory(dir=ROOT / "build") as name, daemon(store=name) as (address, _):
         path = Path(name, "w.safetensors")
         direct = {
             f"direct write, {n} in flight": partial(direct_write, path, n) for n in (2, 6, 16)
         }
         works: dict[str, Callable[[], object]] = {
             "command": partial(generate, LAYOUT, output=str(path)),
-            "store": partial(post, url),
+            "store": partial(post, address),
             "dd conv=fsync": partial(with_dd, path),
             PYTORCH: partial(with_pytorch, path),
             **direct,

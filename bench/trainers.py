@@ -8,7 +8,6 @@ import gc
 import importlib
 import multiprocessing
 import os
-import re
 import subprocess
 import sys
 import time
@@ -21,6 +20,7 @@ import torch
 
 import seedbed.torch
 
+from .programs import mebibytes
 from .turns import Contender, in_turns, timed
 
 WIDTH, DEPTH, WORDS = 768, 12, 20480  # 101M parameters
@@ -86,15 +86,11 @@ def _drawing(make: Make, undrawn: Make) -> Contender:
 
 
 def _peak_mebibytes(work: Make) -> int:
-    def mebibytes(field: str) -> int:
-        status = Path("/proc/self/status").read_text()
-        return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) >> 10
-
     gc.collect()
     Path("/proc/self/clear_refs").write_text("5")  # which resets the peak
-    before = mebibytes("VmRSS")
+    before = mebibytes(os.getpid(), "VmRSS")
     work()
-    return mebibytes("VmHWM") - before
+    return round(mebibytes(os.getpid()) - before)
 
 
 def _first_rank(name: str, ranks: int) -> None:

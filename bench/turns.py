@@ -9,6 +9,10 @@ from dataclasses import dataclass
 Contender = Callable[[], float]
 
 
+def verdict(goal: object, is_met: bool) -> str:
+    return f"goal {goal}: {'met' if is_met else 'MISSED'}"
+
+
 @dataclass(frozen=True)
 class Rates:
     """Each contender's rate in each round."""
@@ -28,10 +32,10 @@ class Rates:
 
     def report(self, ours: str, peer: str, goal: float | None = None) -> None:
         ratios, ratio = self._ratios(ours, peer), self.ratio(ours, peer)
-        verdict = "" if goal is None else f"goal {goal:g}: {'met' if ratio >= goal else 'MISSED'}"
+        outcome = "" if goal is None else verdict(f"{goal:g}", ratio >= goal)
         print(
             f"  {ours:34} {self.median(ours):7.2f}  {peer:34} {self.median(peer):7.2f} "
-            f"{self.unit:6} {ratio:6.2f}x ({ratios[0]:.2f}-{ratios[-1]:.2f})  {verdict}",
+            f"{self.unit:6} {ratio:6.2f}x ({ratios[0]:.2f}-{ratios[-1]:.2f})  {outcome}",
             flush=True,
         )
 

@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 
 from .product import NORMAL, Json, fill, one_tensor
-from .serving import curl, daemon, plan_url
+from .programs import daemon
+from .serving import curl, plan_url
 from .turns import in_turns, timed
 
 SIZES = {"f32": 4, "bf16": 2}
