@@ -9,10 +9,9 @@
 enum { LONGEST_PART = 96, EDITION_DIGITS = 24 };
 
 static bool is_part(const char *start, const char *end) {
-    static const char ALLOWED[] =
-        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
-    return end > start && end - start <= LONGEST_PART && start + strspn(start, ALLOWED) == end &&
-           !strchr("-.", *start) && !strchr("-.", end[-1]);
+    return end > start && end - start <= LONGEST_PART &&
+           start + strspn(start, SB_NAME_CHARACTERS) == end && !strchr("-.", *start) &&
+           !strchr("-.", end[-1]);
 }
 
 /* The rule of huggingface_hub's validate_repo_id, with the owner required. */

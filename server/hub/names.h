@@ -9,6 +9,9 @@
 
 enum { SB_COMMIT_SIZE = 41 }; /* 40 hex digits and a NUL */
 
+/* What needs no escape in a URL, a header or a path. */
+#define SB_NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.-"
+
 /* Takes OWNER/NAME, if the Hub's clients do. */
 sb_status sb_model_check_name(const char *name, sb_error *error);
 

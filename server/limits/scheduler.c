@@ -68,11 +68,8 @@ static _Thread_local runner *self;
 /* ---- Slots. These are called with the lock. ---- */
 
 static uint64_t time_of(const sb_scheduler *s, const sb_work *work) {
-    uint64_t least = s->time - (work->time ? CREDIT : 2 * CREDIT);
-    return work->time > least ? work->time : least;
+    return sb_most(work->time, s->time - (work->time ? CREDIT : 2 * CREDIT));
 }
-
-static void advance(sb_scheduler *s, uint64_t time) { s->time = time > s->time ? time : s->time; }
 
 static void enqueue(sb_scheduler *s, sb_queued *entry) {
     entry->rank = time_of(s, entry->work);
@@ -111,7 +108,7 @@ static void grant(sb_scheduler *s, runner *to, uint64_t rank) {
     s->free_slots--;
     to->has_slot = true;
     to->since = sb_now();
-    advance(s, rank);
+    s->time = sb_most(s->time, rank);
 }
 
 /* A slot is only kept for a member that is called, so if the offer is withdrawn before the member
@@ -174,7 +171,7 @@ static void take_turn(runner *r) {
     if (is_ahead(work, next_in_line(s, work, can_call_member(s))))
         give_up(s, r);
     if (r->has_slot) {
-        advance(s, work->time - QUANTUM);
+        s->time = sb_most(s->time, work->time - QUANTUM);
     } else {
         uint64_t start = sb_now();
         r->queued.is_long = !r->is_resting;

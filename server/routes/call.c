@@ -13,21 +13,6 @@
 
 /* ---- Bodies ---- */
 
-void sb_explain_body(const sb_request *request, sb_error *error) {
-    const char *encoding = request->headers[SB_CONTENT_ENCODING].value;
-    const char *type = request->headers[SB_CONTENT_TYPE].value;
-    const char *body = request->body.length ? request->body.data : "";
-    if (strncmp(body, "\x1F\x8B", 2) == 0)
-        encoding = "gzip";
-    if (type && strncasecmp(type, "multipart/", strlen("multipart/")) == 0)
-        sb_error_set(error, error->status, NULL,
-                     "the body is a multipart form, as from curl -F; send the file itself, as with "
-                     "curl --data-binary @FILE");
-    else if (encoding && strcasecmp(encoding, "identity") != 0)
-        sb_error_set(error, error->status, NULL,
-                     "the body is compressed with %s; send it uncompressed", SB_SHOW(encoding));
-}
-
 static sb_status load_layout(sb_model *out, const void *source, sb_error *error) {
     const sb_text *body = &((const sb_call *)source)->request->body;
     sb_status status = sb_plan_parse(&out->plan, body->data, body->length, error);

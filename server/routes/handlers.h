@@ -66,9 +66,6 @@ sb_status sb_call_lease_stored_file(sb_call *call, sb_error *error);
 /* Sets the lease's file to the text of the stored plan of the call's id. */
 sb_status sb_call_lease_plan_text(sb_call *call, sb_error *error);
 
-/* Replaces the message about a body that could not be read, if the way it was sent is the cause. */
-void sb_explain_body(const sb_request *request, sb_error *error);
-
 /* Leases the model of the call's name and revision, and sets the seed and the commit. */
 sb_status sb_call_lease_model(sb_call *call, sb_error *error);
 

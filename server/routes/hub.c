@@ -36,9 +36,7 @@ static void add_encoded(sb_text *text, const char *path) {
 
 /* Only a plain path, so that it cannot lead to another host. */
 static bool is_prefix(const char *text) {
-    static const char ALLOWED[] =
-        "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789/-._~%";
-    size_t length = text ? strspn(text, ALLOWED) : 0;
+    size_t length = text ? strspn(text, SB_NAME_CHARACTERS "/~%") : 0;
     return length > 1 && length <= LONGEST_PREFIX && !text[length] && *text == '/' &&
            text[1] != '/';
 }
@@ -122,7 +120,10 @@ static void begin_entry(tree *listing, const char *type, const char *path) {
     sb_put_string(listing->text, "path", path);
 }
 
-static void put_folder(tree *listing, const char *path) {
+/* The first `length` bytes of a file's name. */
+static void put_folder(tree *listing, const char *name, size_t length) {
+    char path[SB_LONGEST_FILE_NAME + 1];
+    *(char *)mempcpy(path, name, length) = '\0';
     begin_entry(listing, "directory", path);
     sb_put_integer(listing->text, "size", 0);
     sb_put_string(listing->text, "oid", listing->call->commit);
@@ -134,8 +135,17 @@ static void put_file(tree *listing, const sb_model_file *file) {
     end_file(listing->text, file, listing->call->seed, "oid");
 }
 
-static bool is_in_folder(const sb_model_file *file, const char *folder, size_t length) {
-    return strncmp(file->name, folder, length) == 0 && file->name[length] == '/';
+static size_t folder_length(const char *path) {
+    size_t length = strlen(path);
+    return length - (length > 0 && path[length - 1] == '/');
+}
+
+/* 0 for a file in the folder. Those lie together, since the files are sorted. */
+static int compare_with_folder(const void *folder, const void *file) {
+    const char *name = ((const sb_model_file *)file)->name;
+    size_t length = folder_length(folder);
+    int order = strncmp(folder, name, length);
+    return order || length == 0 ? order : '/' - (unsigned char)name[length];
 }
 
 /* Lists a file after those of its folders, from `depth` bytes on, that `previous` was not in. */
@@ -143,11 +153,8 @@ static void list_file(tree *listing, const sb_model_file *file, size_t depth,
                       const char *previous) {
     for (const char *slash = file->name + depth; (slash = strchr(slash, '/')); slash++) {
         size_t length = (size_t)(slash - file->name);
-        if (strncmp(previous, file->name, length + 1) != 0) {
-            char folder[SB_LONGEST_FILE_NAME + 1];
-            *(char *)mempcpy(folder, file->name, length) = '\0';
-            put_folder(listing, folder);
-        }
+        if (strncmp(previous, file->name, length + 1) != 0)
+            put_folder(listing, file->name, length);
         if (!listing->is_recursive)
             return;
     }
@@ -163,15 +170,14 @@ sb_status sb_hub_get_tree(sb_response *response, sb_call *call, sb_error *error)
                     recursive && sb_names_find_loosely(SB_NAMES(YES), recursive) < SB_COUNT(YES),
                     0};
     const char *folder = call->parameters[SB_URL_PATH] ? call->parameters[SB_URL_PATH] : "";
-    size_t length = strlen(folder);
-    length -= length > 0 && folder[length - 1] == '/';
+    size_t length = folder_length(folder);
 
     sb_response_json(response, 200);
     sb_text_add(listing.text, "[");
     const char *previous = "";
     for (const sb_model_file *file = model->files; file < model->files + model->file_count;
          file++) {
-        if (length == 0 || is_in_folder(file, folder, length)) {
+        if (compare_with_folder(folder, file) == 0) {
             list_file(&listing, file, length ? length + 1 : 0, previous);
             previous = file->name;
         }
@@ -186,21 +192,13 @@ static sb_status put_path(tree *listing, size_t *count, const char *path, sb_err
     if (++*count > MOST_PATHS)
         return SB_FAIL(error, SB_TOO_LARGE, SB_FIELD(NULL, "paths"),
                        "too many; the limit is %d in one request", MOST_PATHS);
-    size_t length = strnlen(path, SB_LONGEST_FILE_NAME);
-    length -= length > 0 && path[length - 1] == '/';
     const sb_model_file *file = sb_model_find(model, path);
-    if (file) {
+    size_t length = folder_length(path);
+    if (file)
         put_file(listing, file);
-        return SB_OK;
-    }
-    for (file = model->files; file < model->files + model->file_count; file++) {
-        if (is_in_folder(file, path, length)) {
-            char folder[SB_LONGEST_FILE_NAME + 1];
-            *(char *)mempcpy(folder, path, length) = '\0';
-            put_folder(listing, folder);
-            break;
-        }
-    }
+    else if (length > 0 &&
+             bsearch(path, model->files, model->file_count, sizeof *file, compare_with_folder))
+        put_folder(listing, path, length);
     return sb_poll(error);
 }
 

@@ -174,6 +174,22 @@ static sb_status decode(char **out, piece encoded, const char *name, sb_error *e
     return SB_OK;
 }
 
+/* Replaces the message about a body that could not be read, if the way it was sent is the cause. */
+static void explain_body(const sb_request *request, sb_error *error) {
+    const char *encoding = request->headers[SB_CONTENT_ENCODING].value;
+    const char *type = request->headers[SB_CONTENT_TYPE].value;
+    const char *body = request->body.length ? request->body.data : "";
+    if (strncmp(body, "\x1F\x8B", 2) == 0)
+        encoding = "gzip";
+    if (type && strncasecmp(type, "multipart/", strlen("multipart/")) == 0)
+        sb_error_set(error, error->status, NULL,
+                     "the body is a multipart form, as from curl -F; send the file itself, as with "
+                     "curl --data-binary @FILE");
+    else if (encoding && strcasecmp(encoding, "identity") != 0)
+        sb_error_set(error, error->status, NULL,
+                     "the body is compressed with %s; send it uncompressed", SB_SHOW(encoding));
+}
+
 static sb_status handle(sb_response *response, sb_call *call, const struct route *route,
                         sb_error *error) {
     if (call->request->body.failed)
@@ -184,7 +200,7 @@ static sb_status handle(sb_response *response, sb_call *call, const struct route
     sb_status status = sb_work_leave(route->handle(response, call, error), error);
     sb_work_free(call->work);
     if (status == SB_INVALID_JSON)
-        sb_explain_body(call->request, error);
+        explain_body(call->request, error);
     return status;
 }
 

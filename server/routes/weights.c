@@ -7,10 +7,8 @@ enum { LONGEST_FILENAME = 200 };
 
 static sb_status name_file(char out[LONGEST_FILENAME + 1], const sb_call *call, const char *id,
                            const char *extension, sb_error *error) {
-    static const char ALLOWED[] =
-        "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.-";
     const char *given = call->parameters[SB_URL_FILENAME];
-    if (given && (given[strspn(given, ALLOWED)] || strlen(given) > LONGEST_FILENAME))
+    if (given && (given[strspn(given, SB_NAME_CHARACTERS)] || strlen(given) > LONGEST_FILENAME))
         return SB_FAIL(
             error, SB_INVALID_ARGUMENT, SB_FIELD(NULL, "filename"),
             "expected up to %d letters, digits, dots, hyphens and underscores, got \"%s\"",

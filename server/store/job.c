@@ -1,17 +1,15 @@
 #include "server/store/job.h"
 
 #include "server/store/ledger.h"
+#include "support/clock.h"
 #include "support/files.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #define INTERRUPTED "its daemon stopped before the file was whole; post the layout again"
-
-enum { RETRY_MILLISECONDS = 10 };
 
 /* Not flock, since a reader must see a lock without taking it. */
 static bool is_held(int fd) {
@@ -105,7 +103,7 @@ static sb_status remove_and_wait(int fd, const sb_store *store, const sb_item *r
     bool has_writer = is_held(fd);
     if (unlink(record->path) != 0)
         return sb_item_failure("remove", record, error);
-    for (; is_held(fd); poll(NULL, 0, RETRY_MILLISECONDS))
+    for (; is_held(fd); sb_sleep(10 * SB_MILLISECOND))
         if (cancel->is_requested(cancel->context))
             return SB_FAIL(error, SB_CANCELLED, NULL, "the client has gone");
     return has_writer ? SB_OK : sb_store_sweep(store, error);
