@@ -14,7 +14,8 @@ import numpy as np
 
 from .checkpoints import WIDTHS, evict, plain_read
 from .product import COMMAND, NORMAL, ROOT, generate, one_tensor
-from .turns import in_turns, timed
+from .programs import mebibytes
+from .turns import in_turns, timed, verdict
 
 BYTES = 1 << 30
 MOST_MEBIBYTES = 100
@@ -32,11 +33,6 @@ def mounted(layout: Path, folder: Path) -> Iterator[int]:
             yield process.pid
         finally:
             process.terminate()
-
-
-def peak_mebibytes(pid: int) -> float:
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
 
 
 def mapped_read(path: Path) -> None:
@@ -71,9 +67,9 @@ def compare(dtype: str, scratch: Path) -> None:
             rates = in_turns("GB/s", contenders, rounds=5)
             rates.report(ours, disk, 1)
             rates.report(ours, ceiling)
-        peak = peak_mebibytes(pid)
-    verdict = "met" if peak <= MOST_MEBIBYTES else "MISSED"
-    print(f"  the mount's peak memory: {peak:.0f} MiB  goal {MOST_MEBIBYTES}: {verdict}")
+        peak = mebibytes(pid)
+    outcome = verdict(MOST_MEBIBYTES, peak <= MOST_MEBIBYTES)
+    print(f"  the mount's peak memory: {peak:.0f} MiB  {outcome}")
 
 
 def mount() -> None:
@@ -90,5 +86,5 @@ def mount() -> None:
             seconds = time.perf_counter() - start
             print(
                 f"  Llama-3-405B: {size / 1e9:.0f} GB mounted and listed in {seconds:.2f} s, "
-                f"in {peak_mebibytes(pid):.0f} MiB"
+                f"in {mebibytes(pid):.0f} MiB"
             )
