@@ -97,6 +97,11 @@ def test_arrays_are_the_same_in_batches_of_any_size(monkeypatch):
             np.testing.assert_array_equal(array, PLAN.numpy(name), strict=True)
 
 
+def test_nested_dicts_keep_the_plans_order():
+    tree = seedbed.jax.init(layout_of(*(tensor(f"layers.{i}", [], "ones") for i in (2, 10, 1))))
+    assert list(tree["layers"]) == ["2", "10", "1"]
+
+
 def test_an_abstract_model_gives_the_structure_and_the_dtypes():
     expected = weights_of(LAYOUT)["a.kernel"].astype(jnp.bfloat16)
     abstract = jax.eval_shape(Net().init, jax.random.key(0), jnp.ones(12))

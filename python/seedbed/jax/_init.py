@@ -1,7 +1,6 @@
 """A plan's weights as a tree of JAX arrays, with each device's box made alone."""
 
 import hashlib
-import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -25,7 +24,7 @@ _BATCH_BYTES = 64 << 20
 Index = tuple[slice, ...] | None
 
 
-@dataclass
+@dataclass(eq=False)
 class _Wanted:
     """An array that is yet to be made."""
 
@@ -70,7 +69,7 @@ def _batches(wanted: Iterable[_Wanted]) -> Iterator[list[_Wanted]]:
     yield batch
 
 
-def _made(plan: Plan, seed: int, batch: list[_Wanted]) -> list[jax.Array]:
+def _made(plan: Plan, seed: int, batch: list[_Wanted]) -> dict[_Wanted, jax.Array]:
     room = np.empty(sum(n + _ALIGNMENT for each in batch for n in each.sizes.values()), np.uint8)
     address, used = room.ctypes.data, 0
     shards: list[ShardFields] = []
@@ -83,7 +82,14 @@ def _made(plan: Plan, seed: int, batch: list[_Wanted]) -> list[jax.Array]:
             memories[-1][box] = room[used : used + size]
             used += size
     plan._fill(shards, seed, None)
-    return list(map(_Wanted.array, batch, memories))
+    return {each: each.array(memory) for each, memory in zip(batch, memories, strict=True)}
+
+
+def _filled(item: Any, arrays: dict[_Wanted, jax.Array]) -> Any:
+    """Unlike JAX's own maps, it leaves a module's dicts in the plan's order."""
+    if isinstance(item, dict):
+        return {key: _filled(each, arrays) for key, each in item.items()}
+    return arrays[item] if isinstance(item, _Wanted) else item
 
 
 def _nested(leaves: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -235,13 +241,15 @@ def init(
     plan = as_plan(plan)
     seed = plan._seed(seed)
     matcher = _Matcher(plan, seed, dtype)
-    tree = jax.tree.map_with_path(matcher.subtree, shardings, is_leaf=lambda it: it is None)
+    leaves, structure = jax.tree.flatten_with_path(shardings, is_leaf=lambda it: it is None)
+    items = [matcher.subtree(path, leaf) for path, leaf in leaves]
     placed = {plan._by_any_name[name].name for name in matcher.places}
     missing = [name for name in plan if name not in placed]
     if missing and matcher.empty:  # then that None may be a misspelt name, and not an empty place
         raise Error(f"the plan has no tensor {matcher.empty[0]!r}", "not_found")
     if missing and not partial:
         raise Error(f"shardings has no place for {listed(missing)}; add them, or pass partial=True")
-    batches = _batches(leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, _Wanted))
-    arrays = itertools.chain.from_iterable(_made(plan, seed, batch) for batch in batches)
-    return jax.tree.map(lambda leaf: next(arrays) if isinstance(leaf, _Wanted) else leaf, tree)
+    arrays: dict[_Wanted, jax.Array] = {}
+    for batch in _batches(each for each in jax.tree.leaves(items) if isinstance(each, _Wanted)):
+        arrays |= _made(plan, seed, batch)
+    return jax.tree.unflatten(structure, [_filled(item, arrays) for item in items])
