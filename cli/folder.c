@@ -164,7 +164,7 @@ static sb_status write_own_files(task *t, sb_error *error) {
     return status;
 }
 
-/* Refuses at once a share that the disk cannot hold, and sets the progress bar's length. */
+/* Refuses at once a share whose data the disk cannot hold, and sets the progress bar's length. */
 static sb_status measure(task *t, const sb_draft *lock, sb_error *error) {
     uint64_t total = 0;
     uint64_t missing = 0;
@@ -172,12 +172,8 @@ static sb_status measure(task *t, const sb_draft *lock, sb_error *error) {
         if (!t->is_mine[i])
             continue;
         sb_split_info info = sb_split_describe(t->split, i);
-        sb_file *file;
-        SB_TRY(sb_split_open(&file, t->split, i, error));
-        uint64_t size = sb_file_size(file);
-        sb_file_free(file);
-        total += size;
-        missing += access(path_of(t, info.name).text, F_OK) == 0 ? 0 : size;
+        total += info.data_bytes;
+        missing += access(path_of(t, info.name).text, F_OK) == 0 ? 0 : info.data_bytes;
     }
     t->output->bar = sb_bar_start(total);
     sb_draft named = *lock;

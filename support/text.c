@@ -63,19 +63,24 @@ void sb_text_integers(sb_text *text, const uint64_t *values, size_t count, const
 void sb_text_json_escape(sb_text *text, const char *bytes, size_t length) {
     static const char LETTERS[] = {['\b'] = 'b', ['\t'] = 't', ['\n'] = 'n', ['\f'] = 'f',
                                    ['\r'] = 'r', ['"'] = '"',  ['\\'] = '\\'};
-    const char *end = bytes + length;
-    for (const char *at = bytes;; bytes = ++at) {
-        while (at < end && (unsigned char)*at >= ' ' && *at != '"' && *at != '\\')
-            at++;
-        sb_text_append(text, bytes, (size_t)(at - bytes));
-        if (at == end)
-            break;
-        unsigned char c = (unsigned char)*at;
-        if (LETTERS[c])
-            sb_text_append(text, (char[]){'\\', LETTERS[c]}, 2);
-        else
-            sb_text_format(text, "\\u%04x", c);
+    char piece[512]; /* an escaped plan has a quote every few bytes, too many to append singly */
+    size_t used = 0;
+    for (size_t i = 0; i < length; i++) {
+        unsigned char c = (unsigned char)bytes[i];
+        if (c >= ' ' && c != '"' && c != '\\') {
+            piece[used++] = bytes[i];
+        } else if (LETTERS[c]) {
+            piece[used++] = '\\';
+            piece[used++] = LETTERS[c];
+        } else {
+            used += (size_t)sprintf(piece + used, "\\u%04x", c);
+        }
+        if (used > sizeof piece - sizeof "\\u0000") {
+            sb_text_append(text, piece, used);
+            used = 0;
+        }
     }
+    sb_text_append(text, piece, used);
 }
 
 void sb_text_json_string(sb_text *text, const char *string) {
@@ -170,6 +175,10 @@ sb_printable sb_text_printable(const char *string) {
     sb_printable copy = {""};
     size_t used = 0;
     while (*string && used < sizeof copy.text - sizeof "\\U000e0000...") {
+        if (*string >= ' ' && *string <= '~') {
+            copy.text[used++] = *string++;
+            continue;
+        }
         size_t length = sb_text_character_length(string);
         uint32_t mark = hidden_mark(string, length);
         if (length == 0 || is_control(string)) {

@@ -38,7 +38,7 @@ static sb_status list_files(const char ***out, size_t *count, const sb_json *map
                             sb_error *error) {
     if (sb_json_type_of(map) != SB_JSON_OBJECT || !sb_json_first(map).item)
         return SB_JSON_EXPECTED(map, "an object that gives each tensor's file", error);
-    const char **names = *out = sb_arena_array(arena, sb_json_size(map), sizeof *names);
+    const char **names = *out = sb_arena_array(arena, sb_json_length(map), sizeof *names);
     if (!names)
         return SB_FAIL_MEMORY(error);
     size_t listed = 0;
@@ -48,7 +48,8 @@ static sb_status list_files(const char ***out, size_t *count, const sb_json *map
         SB_TRY(sb_json_string(&name, &member, error));
         if (!*name || *name == '/' || strstr(name, "../"))
             return SB_JSON_EXPECTED(&member, "a file in the index's folder", error);
-        names[listed++] = name;
+        if (listed == 0 || strcmp(names[listed - 1], name) != 0) /* most repeat the last */
+            names[listed++] = name;
     }
     qsort(names, listed, sizeof *names, compare_strings);
     for (size_t i = 0; i < listed; i++)

@@ -218,8 +218,8 @@ static sb_status check_totals(const sb_checkpoint *checkpoint, const sb_json *id
     sb_json total = sb_json_member(&metadata, "total_size");
     uint64_t total_size;
     SB_TRY(sb_json_whole(&total_size, &total, error));
-    if (sb_json_size(ids) - 1 != checkpoint->file_count ||
-        sb_json_size(&map) - 1 != checkpoint->tensor_count ||
+    if (sb_json_length(ids) != checkpoint->file_count ||
+        sb_json_length(&map) != checkpoint->tensor_count ||
         total_size != sb_checkpoint_describe(checkpoint).byte_count)
         return SB_FAIL(error, SB_MISMATCH, NULL, "its ids, weight_map and total_size disagree");
     return SB_OK;

@@ -72,6 +72,8 @@ sb_status sb_select(sb_selection *out, const sb_plan *plan, const sb_file_option
 bool sb_selection_is_safetensors(const sb_selection *chosen);
 sb_status sb_selection_seed_need(sb_seed_need *out, const sb_selection *chosen, sb_error *error);
 sb_status sb_file_open_selection(sb_file **out, const sb_selection *chosen, sb_error *error);
+/* The id that its file has at seed 0, without making that. It has no slice. */
+sb_status sb_selection_id(char out[SB_ID_SIZE], const sb_selection *chosen, sb_error *error);
 sb_status sb_split_selection(sb_split **out, const sb_selection *whole, uint64_t most_bytes,
                              sb_error *error);
 

@@ -95,34 +95,47 @@ static sb_status lay_out_data(sb_file *file, const sb_selection *chosen, sb_erro
     return SB_OK;
 }
 
-static sb_status write_header(sb_file *file, const sb_selection *chosen, const char *slice,
-                              const char *kept, sb_error *error) {
-    const char *const pieces[] = {file->format, "\n", slice, "\n"};
-    sha256_init(&file->identity);
+/* `plan` gets the plan's text, unless it is NULL. */
+static sb_status identify(struct sha256_ctx *out, char **plan, const sb_selection *chosen,
+                          const char *slice, sb_text *kept, sb_error *error) {
+    const char *const pieces[] = {chosen->format->name, "\n", slice, "\n"};
+    sha256_init(out);
     for (size_t i = 0; i < SB_COUNT(pieces); i++)
-        sb_id_update(&file->identity, pieces[i], strlen(pieces[i]));
-    char *plan = NULL;
-    SB_TRY(sb_plan_write(sb_selection_is_safetensors(chosen) ? &plan : NULL, &file->identity,
-                         chosen->plan, chosen->entries, chosen->count, chosen->dtype, error));
-    sb_id_update(&file->identity, kept, strlen(kept));
-    sb_status status = SB_OK;
-    if (chosen->format->write_header)
-        status = chosen->format->write_header(file, &(sb_file_origin){plan, slice, kept}, error);
-    free(plan);
-    file->size += file->header.length;
-    return status == SB_OK && file->header.failed ? SB_FAIL_MEMORY(error) : status;
+        sb_id_update(out, pieces[i], strlen(pieces[i]));
+    SB_TRY(sb_plan_write(plan, out, chosen->plan, chosen->entries, chosen->count, chosen->dtype,
+                         error));
+    sb_kept_write(kept, chosen->kept, chosen->entries, chosen->count);
+    if (kept->data)
+        sb_id_update(out, kept->data, kept->length);
+    return kept->failed ? SB_FAIL_MEMORY(error) : SB_OK;
+}
+
+sb_status sb_selection_id(char out[SB_ID_SIZE], const sb_selection *chosen, sb_error *error) {
+    sb_file file;
+    sb_text kept = {0};
+    sb_status status = identify(&file.identity, NULL, chosen, "", &kept, error);
+    if (status == SB_OK)
+        sb_file_id(out, &file, 0);
+    free(kept.data);
+    return status;
 }
 
 static sb_status describe(sb_file *file, const sb_selection *chosen, sb_error *error) {
+    char *plan = NULL;
     sb_text slice = {0};
     sb_text kept = {0};
-    sb_kept_write(&kept, chosen->kept, chosen->entries, chosen->count);
     if (file->is_sliced)
         sb_slice_write(&slice, file->slice.box, file->slice.dropped, chosen->entries->tensor.rank);
-    sb_status status = slice.failed || kept.failed
-                           ? SB_FAIL_MEMORY(error)
-                           : write_header(file, chosen, slice.data ? slice.data : "",
-                                          kept.data ? kept.data : "", error);
+    const char *sliced = slice.data ? slice.data : "";
+    sb_status status = identify(&file->identity, sb_selection_is_safetensors(chosen) ? &plan : NULL,
+                                chosen, sliced, &kept, error);
+    sb_file_origin origin = {plan, sliced, kept.data ? kept.data : ""};
+    if (status == SB_OK && chosen->format->write_header)
+        status = chosen->format->write_header(file, &origin, error);
+    if (status == SB_OK && (slice.failed || file->header.failed))
+        status = SB_FAIL_MEMORY(error);
+    file->size += file->header.length;
+    free(plan);
     free(slice.data);
     free(kept.data);
     return status;

@@ -55,7 +55,8 @@ typedef struct sb_saved_data {
 
 uint64_t sb_saved_data_size(const sb_saved_data *data);
 
-/* The range must not cut an element that is converted. Beyond the corner are zeros. */
+/* The range must not cut an element that is converted. Beyond the corner are zeros. If the data is
+ * as it was saved, the range may go on into the next tensors. */
 sb_status sb_saved_data_read(void *out, const sb_saved_data *data, uint64_t byte_offset,
                              size_t length, sb_error *error);
 

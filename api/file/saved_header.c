@@ -46,17 +46,13 @@ static sb_status read_bytes(sb_saved_file *file, sb_arena *arena, sb_error *erro
     return SB_OK;
 }
 
-/* Loaders refuse 2.0 and 8e0 in a shape or an offset, which parsed JSON cannot tell from 2 and 8.
- */
-static sb_status check_integers(const char *json, sb_error *error) {
-    bool is_in_list = false;
-    for (sb_json_span token = {.end = json}; *(token = sb_json_next_token(token.end)).start;) {
-        const char *odd = token.start + strspn(token.start, "0123456789");
-        if (is_in_list && *odd && strchr(".eE-", *odd))
-            return SB_FAIL(error, SB_INVALID_FILE, NULL, "expected a plain integer at byte %td",
-                           LENGTH_BYTES + odd - json);
-        is_in_list = *token.start == '[' || (is_in_list && (odd == token.end || *odd == ','));
-    }
+/* Loaders refuse 2.0 and 8e0 in a shape or an offset. */
+static sb_status read_integers(uint64_t *out, size_t *count, const sb_json *list, size_t most,
+                               sb_error *error) {
+    SB_TRY(sb_json_wholes(out, count, list, most, error));
+    SB_JSON_EACH (each, list)
+        if (!sb_json_is_digits(&each))
+            return SB_FAIL(error, SB_INVALID_FILE, &each.path, "expected a plain integer");
     return SB_OK;
 }
 
@@ -97,7 +93,7 @@ static sb_status read_shape(sb_saved_tensor *tensor, const sb_json *given, sb_ar
     uint64_t *shape = sb_arena_array(arena, tensor->rank, sizeof *shape);
     if (!shape)
         return SB_FAIL_MEMORY(error);
-    SB_TRY(sb_json_wholes(shape, &tensor->rank, given, SIZE_MAX, error));
+    SB_TRY(read_integers(shape, &tensor->rank, given, SIZE_MAX, error));
     tensor->shape = shape;
     tensor->element_count = 1;
     uint64_t bits = 0;
@@ -136,7 +132,7 @@ static sb_status read_tensor(sb_saved_tensor *tensor, const sb_json *given, sb_a
     size_t count;
     SB_TRY(read_dtype(&tensor->dtype, &members[DTYPE], error));
     SB_TRY(read_shape(tensor, &members[SHAPE], arena, error));
-    SB_TRY(sb_json_wholes(offsets, &count, &members[OFFSETS], SB_COUNT(offsets), error));
+    SB_TRY(read_integers(offsets, &count, &members[OFFSETS], SB_COUNT(offsets), error));
     if (count != SB_COUNT(offsets))
         return SB_JSON_EXPECTED(&members[OFFSETS], "a start and an end", error);
     if (offsets[0] + tensor->byte_count != offsets[1])
@@ -177,9 +173,7 @@ static sb_status read_members(sb_saved_file *file, const sb_json *header, sb_are
                               sb_error *error) {
     if (sb_json_type_of(header) != SB_JSON_OBJECT)
         return SB_JSON_EXPECTED(header, "an object", error);
-    size_t count = 0;
-    SB_JSON_EACH (each, header)
-        count++;
+    size_t count = sb_json_length(header);
     file->tensors = sb_arena_array(arena, count, sizeof *file->tensors);
     if (!file->tensors)
         return SB_FAIL_MEMORY(error);
@@ -196,7 +190,6 @@ static sb_status read_members(sb_saved_file *file, const sb_json *header, sb_are
     }
     if (count > file->tensor_count + 1)
         return SB_FAIL(error, SB_INVALID_FILE, NULL, "__metadata__ is repeated");
-    SB_TRY(check_integers(file->header + LENGTH_BYTES, error));
     return arrange(file, error);
 }
 

@@ -182,22 +182,20 @@ sb_status sb_split_find(size_t *out, const sb_split *split, const char *name, sb
     return SB_OK;
 }
 
-static sb_status open_piece(sb_file **out, const sb_split *split, size_t index, sb_error *error) {
+static sb_selection selection_of(const sb_split *split, size_t index) {
     sb_selection some = split->whole;
     some.entries += split->pieces[index].first;
     if (some.kept)
         some.kept += split->pieces[index].first;
     some.count = split->pieces[index].count;
-    return sb_file_open_selection(out, &some, error);
+    return some;
 }
 
 static sb_status write_ids(sb_text *text, const sb_split *split, sb_error *error) {
     for (size_t i = 0; i < split->piece_count; i++) {
-        sb_file *file;
         char id[SB_ID_SIZE];
-        SB_TRY(open_piece(&file, split, i, error));
-        sb_file_id(id, file, 0);
-        sb_file_free(file);
+        sb_selection some = selection_of(split, i);
+        SB_TRY(sb_selection_id(id, &some, error));
         sb_put_line(text);
         sb_put_string(text, sb_split_describe(split, i).name, id);
     }
@@ -252,8 +250,12 @@ static sb_status open_index(sb_file **out, const sb_split *split, sb_error *erro
 }
 
 sb_status sb_split_open(sb_file **out, const sb_split *split, size_t index, sb_error *error) {
-    SB_TRY(index < split->piece_count ? open_piece(out, split, index, error)
-                                      : open_index(out, split, error));
+    if (index < split->piece_count) {
+        sb_selection some = selection_of(split, index);
+        SB_TRY(sb_file_open_selection(out, &some, error));
+    } else {
+        SB_TRY(open_index(out, split, error));
+    }
     (*out)->seed_need = split->seed_need;
     return SB_OK;
 }

@@ -148,6 +148,8 @@ sb_status sb_json_whole(uint64_t *out, const sb_json *value, sb_error *error) {
     return SB_OK;
 }
 
+bool sb_json_is_digits(const sb_json *value) { return value->item && value->item->is_digits; }
+
 sb_status sb_json_integer(int64_t *out, const sb_json *value, sb_error *error) {
     if (!is_finite(value) || !is_exact_integer(value->item->number))
         return SB_JSON_EXPECTED(value, "an integer whose magnitude is below 2^53", error);

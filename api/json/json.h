@@ -107,7 +107,10 @@ sb_status sb_json_real(double *out, const sb_json *value, sb_error *error);
 /* A whole number from 0 to 2^53 - 1. */
 sb_status sb_json_whole(uint64_t *out, const sb_json *value, sb_error *error);
 
-/* The same, or its negative. */
+/* Whether it is a number that is written as digits alone, unlike 2.0 or 8e0. */
+bool sb_json_is_digits(const sb_json *value);
+
+/* A whole number from -2^53 + 1 to 2^53 - 1. */
 sb_status sb_json_integer(int64_t *out, const sb_json *value, sb_error *error);
 
 /* The number that a JSON number of this value stands for. */

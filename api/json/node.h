@@ -14,6 +14,7 @@ struct sb_json_node {
     uint32_t size; /* in nodes, with itself */
     uint8_t type;  /* an sb_json_type */
     bool has_next;
+    bool is_digits; /* a number without a sign, a fraction or an exponent */
 };
 
 #endif

@@ -149,7 +149,7 @@ static bool skip_digits(char **at) {
     return *at > start;
 }
 
-static sb_status parse_number(double *out, parser *p) {
+static sb_status parse_number(sb_json_node *out, parser *p) {
     char *start = p->at;
     char *first_digit = start + (*start == '-');
     char *at = first_digit;
@@ -168,12 +168,13 @@ static sb_status parse_number(double *out, parser *p) {
     if (at - start > LONGEST_NUMBER)
         return invalid(p, "a number can have 63 characters at most");
     p->at = at;
-    if (at != whole_end || at - start > EXACT_DIGITS || start != first_digit)
-        return decode(out, start, p);
+    out->is_digits = at == whole_end && start == first_digit;
+    if (!out->is_digits || at - start > EXACT_DIGITS)
+        return decode(&out->number, start, p);
     int64_t whole = 0;
     for (const char *digit = start; digit < at; digit++)
         whole = 10 * whole + (*digit - '0');
-    *out = (double)whole;
+    out->number = (double)whole;
     return SB_OK;
 }
 
@@ -187,7 +188,7 @@ static sb_status parse_scalar(sb_json_node *node, parser *p) {
     }
     if ((first >= '0' && first <= '9') || first == '-' || first == '+' || first == '.') {
         node->type = SB_JSON_NUMBER;
-        return parse_number(&node->number, p);
+        return parse_number(node, p);
     }
     for (size_t i = 0; i < SB_COUNT(WORDS); i++) {
         if (starts_with(p->at, WORDS[i])) {

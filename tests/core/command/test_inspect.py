@@ -191,6 +191,23 @@ def test_a_pipe_gives_what_a_file_does(file):
         assert message in result.stderr
 
 
+def test_small_tensors_that_share_a_read_are_kept_apart(file):
+    rng = np.random.default_rng(0)
+    header, data, arrays = {}, b"", {}
+    for i in range(900):
+        dtype = "F32" if i < 300 else rng.choice(["U8", "F16", "F64"])
+        size = 2 if i < 300 else rng.choice([0, 1, 3, 900, 70_000], p=[0.2, 0.3, 0.3, 0.18, 0.02])
+        array = arrays[str(i)] = rng.integers(0, 9, size).astype(STORED[dtype])
+        header[str(i)] = entry(dtype, array.shape, len(data), len(data) + array.nbytes)
+        data += array.tobytes()
+    file.write_bytes(framed(header, data))
+
+    found = inspect(file)
+
+    for name, array in arrays.items():
+        assert_statistics(found[name], array, 1e-5)
+
+
 def test_memory_does_not_grow_with_the_data(file):
     def peak_kilobytes(size):
         file.write_bytes(framed({"w": entry("F32", [size // 4], 0, size)}))
