@@ -28,7 +28,8 @@ def _is_random(operator):
 def _built(make, seed, **options):
     """The model, and for each random call of the last run its draw, or None if it really ran."""
     calls = {}
-    dispatch, initialize, draw = Recorder.dispatch, initializers.call, Heap.draw
+    dispatch, initialize = Recorder.dispatch, initializers.call
+    draw, repeat = Heap.draw, Heap.repeat
 
     def dispatching(recorder, operator, *args):
         if _is_random(operator):
@@ -39,13 +40,22 @@ def _built(make, seed, **options):
         calls.setdefault(current_heap(), []).append(None)
         return initialize(*args, **kwargs)
 
+    def repeating(heap, filling, tensor):
+        calls.setdefault(heap, []).append(None)
+        result = repeat(heap, filling, tensor)
+        if calls[heap][-1] is None:
+            calls[heap].pop()
+        return result
+
     def drawing(heap, *args):
         calls[heap][-1] = draw(heap, *args)
+        return calls[heap][-1]
 
     with (
         patch.object(Recorder, "dispatch", dispatching),
         patch.object(initializers, "call", initializing),
         patch.object(Heap, "draw", drawing),
+        patch.object(Heap, "repeat", repeating),
     ):
         model = seedbed.torch.build(make, seed, **options)
     return model, [[], *calls.values()][-1]

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import gc
 import io
 import math
 import pickle
@@ -371,6 +372,64 @@ def test_overrides():
     assert [entries[name]["init"] for name in ("b", "bias")] == [constant(1), constant(0)]
     with pytest.raises(seedbed.Error, match="'c' matches none"):
         trace(make, overrides={"c": "zeros"})
+
+
+def test_an_override_counts_the_fans_of_a_kernel_and_of_a_stack():
+    def make():
+        return nn.ModuleDict({"conv": nn.Conv1d(8, 4, 5), "moe": holder(w=torch.randn(3, 4, 8))})
+
+    stack = {"type": "kaiming_normal", "batch_axis": 0}
+    entries = entries_of(trace(make, overrides={"conv.weight": "kaiming_normal", "moe": stack}))
+    assert entries["conv.weight"]["init"] == close_to(normal(math.sqrt(2 / 40)))
+    assert entries["moe.w"]["init"] == close_to(normal(math.sqrt(2 / 8)))
+
+
+# Calls that repeat, and so go past the dispatcher
+
+
+def test_repeated_calls_are_told_apart():
+    def make():
+        tensors = []
+        for _ in range(3):
+            tensors += [torch.full((N,), number) for number in (1, 1.0, True, 0.0, -0.0)]
+            tensors += [torch.ones(N, dtype=dtype) for dtype in (None, torch.float16)]
+            with setting(torch.set_default_dtype, torch.float64, torch.float32):
+                tensors.append(torch.ones(N))
+            part = torch.zeros(2 * N, N)
+            for out in (empty(), empty().t(), part[:N], torch.from_numpy(np.ones((N, N), "f"))):
+                tensors.append(out.fill_(3).clone())
+            tensors += [
+                part,
+                empty().normal_(0, 2),
+                empty().t().normal_(0, 2),
+                empty().normal_(0, 3),
+            ]
+        return holder(**{f"w{i}": tensor for i, tensor in enumerate(tensors)})
+
+    checked_build(make)
+
+
+def test_a_repeated_call_obeys_the_modes_around_it():
+    def make():
+        for _ in range(3):
+            layer = nn.Linear(N, N)
+            with torch.no_grad():
+                layer.weight.normal_()
+            with pytest.raises(RuntimeError, match="leaf"):
+                layer.weight.normal_()
+            assert torch.zeros(N, requires_grad=True).requires_grad
+            with torch.device("meta"):
+                assert nn.Linear(N, N).weight.is_meta
+        return layer
+
+    checked_build(make)
+
+
+def test_the_collector_is_left_as_it_was():
+    before = gc.get_threshold()
+    with pytest.raises(ZeroDivisionError):
+        build(lambda: 1 / 0, SEED)
+    assert gc.get_threshold() == before
 
 
 # Refusals

@@ -1,17 +1,18 @@
 """`convert`."""
 
-import gc
 from collections.abc import Callable, Mapping
 
 import torch
 
 from .._plan import Plan, as_plan
 from .._source import Source
+from ._collector import collecting_seldom
 from ._init import refuse_inside_a_trace
 
 Converter = Callable[[dict[str, torch.Tensor]], Mapping[str, torch.Tensor]]
 
 
+@collecting_seldom()
 def convert(plan: Plan | Source, function: Converter) -> Plan:
     """Runs a checkpoint converter on a plan, and returns the plan of its result.
 
@@ -24,11 +25,4 @@ def convert(plan: Plan | Source, function: Converter) -> Plan:
     from ._converting.layout import converted
 
     refuse_inside_a_trace("convert")
-    # A large plan makes a million small objects, and each full collection would walk them all.
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
-        return converted(as_plan(plan), function)
-    finally:
-        if was_collecting:
-            gc.enable()
+    return converted(as_plan(plan), function)

@@ -42,6 +42,18 @@ def _fields(targets: Iterable[Target]) -> list[ShardFields]:
     return [(n, box, DTYPES[out.dtype], out.data_ptr(), out.nbytes) for n, box, out in targets]
 
 
+def direct(number: int, box: Box | None, out: torch.Tensor) -> ShardFields | None:
+    """If the library can write straight to its memory."""
+    is_plain = type(out) in PLAIN and out.is_cpu and out.layout is torch.strided
+    if not (is_plain and out.is_contiguous() and (dtype := DTYPES.get(out.dtype))):
+        return None
+    if out.is_neg() or (dtype == "c64" and out.is_conj()):
+        return None
+    size = out.nbytes
+    fits = out.storage_offset() * out.itemsize + size <= out.untyped_storage().nbytes()
+    return (number, box, dtype, out.data_ptr(), size) if fits else None
+
+
 def _pieces(number: int, box: Box, out: torch.Tensor) -> Iterator[Target]:
     """Cuts a target, along its first axes, into pieces that fit the stage."""
     size = out.numel() * out.element_size()
@@ -159,19 +171,21 @@ def is_drawn(plan: Plan, number: int) -> bool:
     return not isinstance(plan, BasedPlan) or plan._is_drawn(number)
 
 
-def fill(plan: Plan, targets: Sequence[Target], seed: int) -> None:
-    """Call it without gradients."""
-    on_cpu: list[ShardFields] = []
+def fill(
+    plan: Plan, targets: Sequence[Target], seed: int, known: Sequence[ShardFields] = ()
+) -> None:
+    """Call it without gradients. `known` is what `direct` has given for the first targets."""
+    on_cpu = list(known)
     on_gpu: defaultdict[torch.device, list[Target]] = defaultdict(list)
     rest: list[Target] = []
-    for target in targets:
-        number, box, out = target
-        if type(out) not in PLAIN or not out.is_contiguous() or out.is_conj() or out.is_neg():
-            rest.append(target)
-        elif out.is_cpu:
-            on_cpu.append((number, box, DTYPES[out.dtype], out.data_ptr(), out.nbytes))
+    for target in targets[len(known) :]:
+        number, _, out = target
+        if fields := direct(*target):
+            on_cpu.append(fields)
         else:
-            (on_gpu[out.device] if out.is_cuda and is_drawn(plan, number) else rest).append(target)
+            is_dense = type(out) in PLAIN and out.is_cuda and out.is_contiguous()
+            is_direct = is_dense and not (out.is_conj() or out.is_neg()) and is_drawn(plan, number)
+            (on_gpu[out.device] if is_direct else rest).append(target)
     if (on_gpu or rest) and not isinstance(plan, BasedPlan):  # which init_ has rehearsed
         rehearse(plan, targets, seed)
     plan._fill(on_cpu, seed, torch.get_num_threads())

@@ -12,6 +12,7 @@ from .._library import Error, listed
 from .._plan import Plan, as_plan
 from .._source import Source
 from ._base import Checkpoint, open_base
+from ._collector import collecting_seldom
 from ._fill import copy, fill, rehearse, same_bits
 from ._match import Match, differing, match
 from ._slots import Complaints, Model, Names, Parts, Patterns, Slot, as_model, slots_of
@@ -123,6 +124,7 @@ def allocate(model: Model, slots: list[Slot], device: Device) -> None:
         vars(new).update(own)
 
 
+@collecting_seldom()
 @torch.no_grad()
 def init_(
     model: Model | Parts,
@@ -158,7 +160,8 @@ def init_(
             each rank reads only its own pieces, or a dict. Its names are compared with the plan's.
         redraw: draw these even so: the plan's names, or shell patterns. While the base has unused
             tensors, all that is drawn must be named here.
-        grow: these may be larger than the base's, whose values stay in their first corner.
+        grow: these may be larger than the base's, whose values stay in their first corner. Any but
+            a vocabulary needs `:append` after its name.
         device: for tensors on the meta device. By default, that of the mesh or the other tensors.
     """
     refuse_inside_a_trace("init_")
@@ -168,14 +171,16 @@ def init_(
     _reshard(model)
     opened = open_base(base, redraw, grow)
     found = match(Survey(model, boxes), plan, seed, names, only, skip, opened)
-    _refuse_master_copies(found)
-    on_meta = [slot for slot in found.slots if slot.tensor.is_meta]
+    on_meta: list[Slot] = []
+    if len(found.ordinary) < len(found.slots):
+        _refuse_master_copies(found)
+        on_meta = [slot for slot in found.slots if slot.tensor.is_meta]
     if on_meta or opened:
         rehearse(found.plan, found.targets, seed)
     if on_meta:
         allocate(model, on_meta, _home(model) if device is None else device)
         found = match(Survey(model, boxes), plan, seed, names, only, skip, opened)
-    fill(found.plan, found.targets, seed)
+    fill(found.plan, found.targets, seed, found.shards)
     for _, table, out in found.tables:
         if not is_same(out, table):
             copy(out, table)

@@ -1,7 +1,7 @@
 """Pairs a model's tensors with a plan's. It changes nothing, and finds all that can be wrong."""
 
 import json
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -9,12 +9,13 @@ from typing import Any
 import torch
 
 from .._base import Base, BasedPlan
-from .._library import Box, Error, listed
+from .._library import Box, Error, ShardFields, listed
 from .._plan import Plan, Tensor
 from ._fill import (
     DTYPES,
     PLAIN,
     Target,
+    direct,
     fill,
     fits_expanded,
     has_memory,
@@ -46,7 +47,7 @@ class TracedPlan(Plan):
     def __deepcopy__(self, memo: object) -> "TracedPlan":
         return self
 
-    def at(self, seed: int, names: list[str]) -> "TracedPlan":
+    def at(self, seed: int, names: Iterable[str]) -> "TracedPlan":
         """A plan that can give these tensors for the seed, if the constructor is still here."""
         known = self._by_any_name
 
@@ -86,7 +87,11 @@ class Match:
     places: dict[int, Place] = field(default_factory=dict)  # by the id of a tensor that has one
     slots: list[Slot] = field(default_factory=list)  # those to fill
     kept: list[str] = field(default_factory=list)
+    numbers: dict[int, int] = field(default_factory=dict)  # in the plan, by the id of a tensor
+    firsts: dict[int, tuple[Slot, str]] = field(default_factory=dict)  # the other way, with a name
     targets: list[Target] = field(default_factory=list)
+    ordinary: list[Slot] = field(default_factory=list)  # whose targets come first
+    shards: list[ShardFields] = field(default_factory=list)  # of those
     tables: list[tuple[str, torch.Tensor, torch.Tensor]] = field(default_factory=list)  # from, to
     broken_ties: list[tuple[Slot, Slot]] = field(default_factory=list)  # the first, then the other
 
@@ -204,6 +209,72 @@ def _check_relations(
     complaints.check("fill")
 
 
+def _for_this_call(
+    plan: Plan, seed: int, names: Iterable[str], base: Base | None
+) -> tuple[Plan, Mapping[str, torch.Tensor]]:
+    """The plan that gives these tensors for the seed and the base, and its tables that hold."""
+    tables: Mapping[str, torch.Tensor] = {}
+    computed: Collection[str] = ()
+    if isinstance(plan, TracedPlan):
+        plan = plan.at(seed, names)
+        computed = plan.computed
+        tables = {n: t for n, t in plan.tables.items() if seed == plan.seed or n not in computed}
+    if not base:
+        return plan, tables
+    lookup, based = plan._by_any_name, BasedPlan(plan, base)
+    return based, {
+        name: table
+        for name, table in tables.items()
+        if (is_drawn(based, lookup[name].number) if name in lookup else name not in computed)
+    }
+
+
+def _add_ordinary(
+    found: Match, pairs: Iterable[tuple[Slot, str]], unusual: Container[str]
+) -> Iterator[tuple[Slot, str, Tensor | None]]:
+    """Takes the tensors that are whole, in place and alone, as most are, and yields the others."""
+    lookup, numbers, firsts = found.plan._by_any_name, found.numbers, found.firsts
+    targets, shards, known = list[Target](), found.shards, found.survey.known
+    for pair in pairs:
+        slot, name = pair
+        tensor, planned = slot.tensor, lookup.get(name)
+        if (
+            planned
+            and slot.name not in unusual
+            and (identity := id(tensor)) not in numbers
+            and (number := planned.number) not in firsts
+            and not (identity in known or vars(tensor))
+            and (fields := direct(number, None, tensor))
+            and tensor.shape == planned.shape
+        ):
+            numbers[identity], firsts[number] = number, pair
+            found.slots.append(slot)
+            found.ordinary.append(slot)
+            targets.append((number, None, tensor))
+            shards.append(fields)
+        else:
+            yield slot, name, planned
+    found.targets[:0] = targets
+
+
+def _add_planned(
+    found: Match, slot: Slot, name: str, planned: Tensor, table: torch.Tensor | None
+) -> None:
+    identity, number = id(slot.tensor), planned.number
+    if identity in found.numbers:
+        if found.numbers[identity] != number:
+            raise Error("the model ties it to another tensor, and the plan does not")
+        return
+    found.numbers[identity] = number
+    _add(found, slot, planned, table)
+    first, first_name = found.firsts.setdefault(number, (slot, name))
+    if first is not slot and _hold_the_same(found, first, slot):
+        if first_name == name and slot.is_saved:
+            raise Error(f"it would get the same weights as {first.name!r}")
+        if first_name != name and can_tie(first, slot):
+            found.broken_ties.append((first, slot))
+
+
 def match(
     survey: Survey,
     plan: Plan,
@@ -217,72 +288,41 @@ def match(
     slots = survey.slots
     left_out = _left_out(slots, only, skip)
     plan_names = _plan_names(slots, plan, names)
-    tables: Mapping[str, torch.Tensor] = {}
-    if isinstance(plan, TracedPlan):
-        chosen = [n for slot, n in zip(slots, plan_names, strict=True) if slot.name not in left_out]
-        plan = plan.at(seed, chosen)
-        stale = () if seed == plan.seed else plan.computed
-        tables = {name: table for name, table in plan.tables.items() if name not in stale}
-    lookup = plan._by_any_name
-    if base:
-        unplanned_computed = set(getattr(plan, "computed", ())) - lookup.keys()
-        plan = BasedPlan(plan, base)
-        tables = {
-            name: table
-            for name, table in tables.items()
-            if (
-                is_drawn(plan, lookup[name].number)
-                if name in lookup
-                else name not in unplanned_computed
-            )
-        }
+    chosen = (n for slot, n in zip(slots, plan_names, strict=True) if slot.name not in left_out)
+    plan, tables = _for_this_call(plan, seed, chosen, base)
     result, complaints = Match(plan, seed, survey), Complaints()
-    numbers: dict[int, int] = {}  # by the id of a tensor
-    firsts: dict[int, int] = {}  # a slot's index, by the number in the plan
-    unplanned: list[Slot] = []
     if left_out:
         for first, other in kept_ties(slots, plan_names, plan, left_out, (only, skip)):
             left_out.add(other.name)
             if can_tie(first, other):
                 result.broken_ties.append((first, other))
-    for index, (slot, name) in enumerate(zip(slots, plan_names, strict=True)):
-        planned = lookup.get(name)
+    unusual = left_out.union(survey.boxes)
+    if tables:
+        unusual.update(s.name for s, name in zip(slots, plan_names, strict=True) if name in tables)
+    others: list[Slot] = []
+    unplanned: list[Slot] = []
+    for slot, name, planned in _add_ordinary(result, zip(slots, plan_names, strict=True), unusual):
+        others.append(slot)
         if slot.name in left_out:
             result.kept.append(slot.name)
-            continue
-        if planned is None and name not in tables:
+        elif planned is None and name not in tables:
             unplanned.append(slot)
-            continue
-        result.slots.append(slot)
-        try:
-            if planned is None:
-                if base and slot.is_saved:
-                    raise Error(
-                        "no plan can hold it, so a base cannot give it; leave it with skip="
-                    )
-                _add(result, slot, None, tables[name])
-                continue
-            identity, number = id(slot.tensor), planned.number
-            if identity in numbers:
-                if numbers[identity] != number:
-                    raise Error("the model ties it to another tensor, and the plan does not")
-                continue
-            numbers[identity] = number
-            _add(result, slot, planned, tables.get(name))
-            if (earlier := firsts.setdefault(number, index)) != index:
-                first = slots[earlier]
-                if not _hold_the_same(result, first, slot):
-                    continue
-                if plan_names[earlier] == name and slot.is_saved:
-                    raise Error(f"it would get the same weights as {first.name!r}")
-                if plan_names[earlier] != name and can_tie(first, slot):
-                    result.broken_ties.append((first, slot))
-        except Error as failure:
-            complaints.add(slot.name, str(failure))
+        elif planned is None and base and slot.is_saved:
+            reason = "no plan can hold it, so a base cannot give it; leave it with skip="
+            complaints.add(slot.name, reason)
+        else:
+            result.slots.append(slot)
+            try:
+                if planned:
+                    _add_planned(result, slot, name, planned, tables.get(name))
+                else:
+                    _add(result, slot, None, tables[name])
+            except Error as failure:
+                complaints.add(slot.name, str(failure))
 
     is_blank = bool(unplanned) and _was_never_written(slots, left_out)
     for slot in unplanned:
-        if id(slot.tensor) in numbers:
+        if id(slot.tensor) in result.numbers:
             result.slots.append(slot)  # another name of a tensor that is filled
         elif slot.is_saved:
             complaints.add(slot.name, "not in the plan; map it with names=, or leave it with skip=")
@@ -294,8 +334,9 @@ def match(
             )
         else:
             result.kept.append(slot.name)
-    for first, other in overlaps(slots):
-        a, b = (numbers.get(id(each.tensor)) for each in (first, other))
+    for pair in overlaps(result.ordinary + others, result.shards):
+        first, other = sorted(pair, key=lambda slot: slot.name)
+        a, b = (result.numbers.get(id(each.tensor)) for each in pair)
         if a != b or (a is not None and not is_same(first.tensor, other.tensor)):
             complaints.add(other.name, f"it shares memory with {first.name!r}, but not its values")
     complaints.check("fill")

@@ -68,7 +68,8 @@ def slots_of(model: Model) -> list[Slot]:
     elif isinstance(model, Mapping):
         for key, tensor in model.items():
             if isinstance(tensor, torch.Tensor):
-                slots.append(Slot(_WRAPPED_PREFIX.sub("", key), tensor, True, None, key))
+                name = _WRAPPED_PREFIX.sub("", key) if "_mod" in key else key  # as they all have
+                slots.append(tuple.__new__(Slot, (name, tensor, True, None, key)))
             elif not key.endswith("_extra_state"):
                 raise TypeError(f"{key!r}: expected a tensor, got {type(tensor)}")
     else:
@@ -116,9 +117,10 @@ def renamed(own_names: Sequence[str], names: Names) -> list[str]:
 
 def matching(patterns: Patterns, names: Sequence[str], argument: str) -> set[str]:
     """The names that the patterns select. Each is a tensor's name, a module's, or has wildcards."""
-    under = _under(names)
+    patterns = [patterns] if isinstance(patterns, str) else list(patterns)
+    under = _under(names) if patterns else {}
     selected: set[str] = set()
-    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+    for pattern in patterns:
         bare = unwrapped(pattern, under)
         found = under.get(bare) or [name for name in names if fnmatchcase(name, bare)]
         if not found:

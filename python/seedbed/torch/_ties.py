@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import torch
 
-from .._library import Error
+from .._library import Error, ShardFields
 from .._plan import Plan
 from ._fill import PLAIN
 from ._slots import Patterns, Slot, unwrapped
@@ -66,14 +66,15 @@ def kept_ties(
     return pairs
 
 
-def overlaps(slots: list[Slot]) -> Iterator[Pair]:
-    """Distinct tensors that surely share memory. Buffers may, as views of one table do."""
-    spans: list[int] = []
-    strided = torch.strided
-    for _, tensor, _, _, _ in slots:
-        is_plain = type(tensor) in PLAIN and tensor.layout is strided
-        spans += (tensor.data_ptr(), tensor.nbytes) if is_plain else (0, 0)
-    starts, sizes = np.fromiter(spans, np.int64).reshape(-1, 2).T
+def overlaps(slots: list[Slot], known: list[ShardFields]) -> Iterator[Pair]:
+    """Distinct tensors that surely share memory. Buffers may, as views of one table do. `known` has
+    the addresses of the first of them."""
+    spans = [each[3] for each in known], [each[4] for each in known]
+    for _, tensor, _, _, _ in slots[len(known) :]:
+        is_plain = type(tensor) in PLAIN and tensor.layout is torch.strided
+        spans[0].append(tensor.data_ptr() if is_plain else 0)
+        spans[1].append(tensor.nbytes if is_plain else 0)
+    starts, sizes = (np.fromiter(each, np.int64, len(each)) for each in spans)
     order = np.argsort(starts, kind="stable")
     order = order[(starts[order] > 0) & (sizes[order] > 0)]
     for i in np.flatnonzero(np.diff(starts[order]) < sizes[order[:-1]]):

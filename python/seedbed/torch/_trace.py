@@ -8,6 +8,7 @@ from torch.overrides import TorchFunctionMode
 
 from .._library import Error
 from .._plan import Plan, checked_seed
+from ._collector import collecting_seldom
 from ._init import Device, allocate, default_device, init_, refuse_inside_a_trace
 from ._match import TracedPlan
 from ._slots import Parts, as_model, slots_of
@@ -55,6 +56,7 @@ def _run(
         raise
 
 
+@collecting_seldom()
 def trace(
     make: Callable[[], torch.nn.Module | Parts],
     seed: int = 0,
@@ -106,6 +108,7 @@ def _build_partitioned(make: Callable[[], Module], plan: Plan, run: Any) -> Modu
     return model
 
 
+@collecting_seldom()
 def build(
     make: Callable[[], Module],
     seed: int,

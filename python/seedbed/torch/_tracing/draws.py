@@ -1,20 +1,22 @@
 """A run's random numbers, and the keys that make them."""
 
 import bisect
-import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from ..._library import Box
 from ..._plan import Plan
 from .._fill import DTYPES
 from .distributions import Init, finished, folded, placed
+from .generators import Redraw
 from .steps import Step, Steps, common_length, run
 from .tables import entry
 from .values import Drawn
-from .views import View, extents, overlap, whole
+from .views import View, components, extents, whole
 
 
 def outline(steps: Steps) -> tuple[Hashable, ...]:
@@ -30,17 +32,56 @@ class Pin(NamedTuple):
     box: Box
     view: View
     outline: tuple[Hashable, ...] = ()  # of the steps that its distribution has taken in
-    override: Any = None
+    override: Any = None  # keys of the tensor's entry
 
 
-class Keys(NamedTuple):
-    pins: list[Pin]  # later ones hold
-    rest: dict[int, str]  # by a draw's number, for its elements that no pin has
+class Keys:
+    def __init__(self) -> None:
+        self.pins: list[Pin] = []  # later ones hold
+        self.rest: dict[int, str] = {}  # by a draw's number, for its elements that no pin has
+
+    @cached_property
+    def _spans(self) -> Any:
+        return np.array([pin.view.span() for pin in self.pins], np.int64).reshape(-1, 2).T.copy()
+
+    def near(self, view: View) -> list[Pin]:
+        """The pins in a view's span, once all of them are there."""
+        (starts, stops), (start, stop) = self._spans, view.span()
+        return [self.pins[i] for i in np.flatnonzero((starts < stop) & (stops > start))]
+
+
+# Fills a tensor as the constructor asked, from this generator.
+Refill = Callable[[torch.Tensor, torch.Generator], object]
+
+
+class Recipe(NamedTuple):
+    """What the calls have in common that draw one distribution into tensors of one layout."""
+
+    init: Init
+    dtype: torch.dtype  # of a component
+    dense: View  # of as many numbers, in that shape
+    label: str  # of the distribution
+    words: str  # equal for draws that move a generator equally far
+    numbers: str  # equal for draws that make equal numbers of those words
+    redraw: Redraw
+
+    @staticmethod
+    def of(tensor: torch.Tensor, init: Init, refill: Refill) -> "Recipe":
+        shape, stride, dtype = tensor.shape, tensor.stride(), tensor.dtype
+        view = View.of(tensor)
+
+        def redraw(generator: torch.Generator) -> torch.Tensor:
+            refill(out := torch.empty_strided(shape, stride, dtype=dtype, device="cpu"), generator)
+            return components(out)
+
+        label, order = repr((dtype.to_real(), sorted(init.items()))), view.order()[1]
+        words, numbers = f"{init['type']} {dtype} {order}", f"{label} {order}"
+        return Recipe(init, dtype.to_real(), View.dense(view.shape), label, words, numbers, redraw)
 
 
 def generate(
     key: str,
-    shape: Sequence[int],
+    shape: tuple[int, ...],
     inits: Mapping[str, Any],
     box: Box,
     dtype: torch.dtype,
@@ -61,19 +102,22 @@ class Draws:
         self.is_matrix = "view" in init  # whose elements depend on each other. There is one draw.
         self.starts = [0]
         self.serials: list[int] = []  # each draw's place among those of all distributions
-        self.keys = Keys([], {})
+        self.keys = Keys()
         # For draws from a generator that the constructor seeded: makes that generator's numbers.
         self.seeded: dict[int, Callable[[], torch.Tensor]] = {}
         self.was_read = False
 
-    def add(
-        self, shape: tuple[int, ...], serial: int, redraw: Callable[[], torch.Tensor] | None
-    ) -> Drawn:
+    @cached_property
+    def stated(self) -> Init:
+        return finished(self.init)
+
+    def add(self, dense: View, serial: int, redraw: Callable[[], torch.Tensor] | None) -> Drawn:
         if redraw:
             self.seeded[len(self.starts) - 1] = redraw
         self.serials.append(serial)
-        self.starts.append(self.starts[-1] + math.prod(shape))
-        return Drawn(self, View.dense(shape, self.starts[-2]))
+        start, (_, shape, stride, _) = self.starts[-1], dense
+        self.starts.append(start + (shape[0] * stride[0] if shape else 1))
+        return Drawn(self, View(start, shape, stride))
 
     def among(self, view: View) -> range:
         """The numbers of the draws in a view's span."""
@@ -93,7 +137,7 @@ class Draws:
         """The very numbers that the plan gives, so steps are folded as far as it folds them."""
         self.was_read = True
         view, span, steps = value.view, value.view.span(), value.steps
-        pins = [pin for pin in self.keys.pins if overlap((pin.view.span(),), (span,))]
+        pins = self.keys.near(view)
         rest = () if any(pin.view.find(view) for pin in pins) else self.among(view)
         layers = [*map(self._rest, rest), *((pin, None) for pin in pins)]
         counts = [common_length([outline(steps), pin.outline]) for pin, _ in layers]
@@ -135,15 +179,15 @@ class Draws:
         is_mirrored = pin.outline[len(steps) :].count("negation") % 2
         init, _ = folded(self.init, steps + (Step("scale", (-1,), dtype),) * is_mirrored)
         init = finished(placed(init, pin.view) or init)
+        inits = entry(pin.shape, [(pin.box, init)])
         if pin.override is not None and len(steps) == len(pin.outline):
-            init = pin.override
+            inits = pin.override
         box, view = pin.box, pin.view
         if box and view.order() == (rows := View.dense(extents(box), view.offset)).order():
             first = max(0, (span[0] - view.offset) // rows.stride[0])  # of the rows that are read
             last = min(rows.shape[0], -((view.offset - span[1]) // rows.stride[0]))
             box = ((box[0][0] + first, box[0][0] + last), *box[1:])
             view = View.dense(extents(box), view.offset + first * rows.stride[0])
-        inits = entry(pin.shape, [(pin.box, init)])
         numbers = generate(pin.key, pin.shape, inits, box, dtype, self.seed)
         return view, numbers.neg_() if is_mirrored else numbers
 

@@ -9,13 +9,15 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
 from .calls import tensors_in
-from .heap import Heap
+from .recorder import Recorder
+from .repeats import REPEATABLE, Repeats
 
 # The legacy constructors take a list's tensors through __float__ and __index__, and pickling
 # takes the storage.
 _READS = ("tolist", "__repr__", "__float__", "__int__", "__index__", "untyped_storage", "storage")
 _SHARES = ("numpy", "__array__", "__dlpack__", "apply_", "map_", "map2_")
 _TAKES_DATA = ("tensor", "as_tensor", "asarray", "new_tensor", "new")
+_WATCHED = frozenset((*_READS, *_SHARES, *_TAKES_DATA, "__getitem__", "__setitem__"))
 
 
 def _unseen(name: str, given: list[Any]) -> list[torch.Tensor]:
@@ -24,10 +26,8 @@ def _unseen(name: str, given: list[Any]) -> list[torch.Tensor]:
         return tensors_in(given)
     if name in _TAKES_DATA:
         return tensors_in(each for each in given if isinstance(each, list | tuple))
-    if name in ("__getitem__", "__setitem__"):
-        indices = given[1] if isinstance(given[1], tuple) else [given[1]]
-        return tensors_in(each for each in indices if isinstance(each, list | tuple))
-    return []
+    indices = given[1] if isinstance(given[1], tuple) else [given[1]]
+    return tensors_in(each for each in indices if isinstance(each, list | tuple))
 
 
 @contextlib.contextmanager
@@ -40,9 +40,9 @@ def unwatched() -> Iterator[None]:
 class Exits(TorchFunctionMode):
     """Has the memory written first."""
 
-    def __init__(self, heap: Heap) -> None:
+    def __init__(self, recorder: Recorder) -> None:
         super().__init__()
-        self._heap = heap
+        self._heap, self._repeats = recorder.heap, Repeats(recorder)
 
     def __torch_function__(
         self,
@@ -53,7 +53,9 @@ class Exits(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         name = getattr(func, "__name__", "")
-        if tensors := _unseen(name, [*args, *kwargs.values()]):
+        if name in REPEATABLE:
+            return self._repeats.call(func, args, kwargs)
+        if name in _WATCHED and (tensors := _unseen(name, [*args, *kwargs.values()])):
             with unwatched():
                 self._heap.leak(tensors)
                 for tensor in tensors if name in _SHARES else ():

@@ -6,10 +6,10 @@ a state that has been seen, and the same draws from there are known to be equal.
 """
 
 import contextlib
+import ctypes
 import pickle
 import random
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,17 +19,23 @@ from .values import Drawn
 
 # Tells our seeding of PyTorch from a constructor's own, which may well use the plan's seed.
 MARK = 0x5EEDBED0
+_Head = ctypes.c_char * 64
 
 Redraw = Callable[[torch.Generator], torch.Tensor]
 
 
-@dataclass
 class State:
-    is_seeded: bool  # by the constructor
-    real: torch.Tensor | None  # the generator's true state, or else the draw that leads to it
-    before: "tuple[State, Redraw] | None" = None
-    after: "dict[Hashable, State]" = field(default_factory=dict)
-    drawn: dict[Hashable, Drawn] = field(default_factory=dict)
+    __slots__ = ("after", "before", "drawn", "is_seeded", "real")
+
+    def __init__(
+        self,
+        is_seeded: bool,  # by the constructor
+        real: torch.Tensor | None,  # the generator's true state, or else the draw that leads to it
+        before: "tuple[State, Redraw] | None" = None,
+    ) -> None:
+        self.is_seeded, self.real, self.before = is_seeded, real, before
+        self.after: dict[Hashable, State] = {}
+        self.drawn: dict[Hashable, Drawn] = {}
 
     def generator(self) -> torch.Generator:
         """One in the true state. Only a seeded one has had to make the draws that were put off."""
@@ -49,14 +55,18 @@ def _other_states() -> tuple[Any, Any]:
     return random.getstate(), np.random.get_state()
 
 
-def _digest(generator: torch.Generator) -> int:
-    return hash(generator.get_state().numpy().tobytes())
+def _digest(generator: torch.Generator) -> bytes:
+    """A Mersenne Twister's state starts with its seed, its place, and words of its table."""
+    state = generator.get_state()
+    return _Head.from_address(state.data_ptr()).raw
 
 
 class Generators:
     def __init__(self, seed: int) -> None:
         self._seed = seed
-        self._states: dict[int, State] = {}
+        self._states: dict[bytes, State] = {}
+        with torch.inference_mode(False):
+            self._words = [torch.empty(count + 1, device="cpu") for count in range(61)]
         self._found: list[tuple[torch.Generator, torch.Tensor]] = []  # to be put back
         self.others: bytes | None = None  # where Python's and NumPy's ended, if they moved
         self.has_drawn_unseen = False  # from PyTorch's, on another thread
@@ -83,16 +93,19 @@ class Generators:
                 generator.set_state(state)
 
     def _state(self, generator: torch.Generator) -> State:
-        if (digest := _digest(generator)) not in self._states:
+        if not (state := self._states.get(digest := _digest(generator))):
             self.has_drawn_unseen |= generator.initial_seed() == self._seed ^ MARK
-            self._states[digest] = State(True, generator.get_state())
+            state = self._states[digest] = State(True, generator.get_state())
             self._found.append((generator, generator.get_state()))
-        return self._states[digest]
+        return state
 
     def _move(self, generator: torch.Generator, state: State) -> None:
-        while (digest := _digest(generator)) in self._states:
-            torch.empty(len(self._states) % 61 + 1, device="cpu").uniform_(generator=generator)
-        self._states[digest] = state
+        """On, to a state that has not been seen."""
+        while True:
+            self._words[len(self._states) % len(self._words)].uniform_(generator=generator)
+            if (digest := _digest(generator)) not in self._states:
+                self._states[digest] = state
+                return
 
     def put_off(self, given: torch.Generator | None, size: Hashable, redraw: Redraw) -> State:
         """Returns the state before the draw. Draws of one `size` take as many words."""
@@ -110,4 +123,8 @@ class Generators:
         generator.set_state(state.generator().get_state())
         yield state
         new = State(state.is_seeded, generator.get_state())
-        self._move(generator, state.after.setdefault(_digest(generator), new))
+        new = state.after.setdefault(generator.get_state().numpy().tobytes(), new)
+        if (digest := _digest(generator)) in self._states:
+            self._move(generator, new)
+        else:
+            self._states[digest] = new

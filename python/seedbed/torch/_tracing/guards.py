@@ -56,7 +56,8 @@ def guarded(make: Callable[[], Made]) -> Callable[[], Made]:
             if isinstance(part, torch.nn.Module) and part not in built and (heap := current_heap()):
                 for each in part.modules():
                     # The heap knows the copies that this run has made.
-                    if each not in built and (sample := _sample(each, heap.memories)):
+                    is_new = each in built or not each._parameters
+                    if not is_new and (sample := _sample(each, heap.memories)):
                         adopted.setdefault(each, sample)
 
         with (

@@ -4,26 +4,31 @@ import itertools
 import math
 import mmap
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
 
 from .._fill import PLAIN
 from . import values
-from .distributions import Init
-from .draws import Draws, Keys, generate
+from .draws import Draws, Keys, Recipe, generate
 from .generators import Generators
-from .regions import Memory, Region, visible
+from .regions import Form, Memory, Region, visible
 from .values import FOREIGN, UNSET, Drawn, Given, Origin, Value, kind
 from .views import View, components, extents, fills_storage, slices, whole
 
 LEAST_MAPPED_BYTES = 1 << 20
+_CPU = torch.device("cpu")
 _MAP_NORESERVE = 0x4000  # Python's mmap names it only from 3.13 on
 # Sizes and indices, which some of PyTorch reads behind the dispatcher's back, are written at once.
 _MOST_EAGER_BYTES = 1 << 10
 
-# Fills a tensor as the constructor asked, from this generator.
-Refill = Callable[[torch.Tensor, torch.Generator], object]
+
+class Filling(NamedTuple):
+    """A whole tensor, and what one call has put in it."""
+
+    form: Form
+    content: Given | Recipe
 
 
 def is_watched(tensor: torch.Tensor) -> bool:
@@ -38,7 +43,8 @@ def _flat(storage: torch.UntypedStorage, dtype: torch.dtype) -> torch.Tensor:
 
 def _render(out: torch.Tensor, regions: Iterable[Region]) -> None:
     for box, value in regions:
-        piece, shape = out[slices(box)], extents(box)
+        shape = extents(box)
+        piece = out if shape == out.shape else out[slices(box)]
         if isinstance(value, Drawn):
             piece.copy_(value.draws.numbers(value).reshape(shape))
         elif kind(value) == "diagonal":
@@ -57,6 +63,7 @@ class Heap:
         self.generators = Generators(seed)
         self.draws: dict[str, Draws] = {}
         self._serials = itertools.count()
+        self.has_equal_draws = False  # from a generator that came back to a state
         self.operation_count = 0  # of random operations that really ran
         self.leaked: set[Origin] = set()  # numbers that went where they cannot be followed
         self.decisive: set[Origin] = set()  # those that went as booleans or integers
@@ -78,25 +85,46 @@ class Heap:
             memory.is_shared = not storage.resizable()  # as after torch.from_numpy
         elif memory.byte_count != storage.nbytes():  # through the storage's own resize_
             memory = self._start(tensor, UNSET, is_real=False)
+        memory.is_fresh = False
         return memory
 
+    def fresh(self, tensor: torch.Tensor) -> Region | None:
+        """If one call has filled just this tensor, and nothing can have come from its numbers."""
+        memory = self._exactly(tensor)
+        return memory.regions[0] if memory and memory.is_fresh else None
+
+    def _exactly(self, tensor: torch.Tensor) -> Memory | None:
+        """The memory, if the tensor is its frame."""
+        memory = self.memories.get(storage := tensor.untyped_storage())
+        is_frame = (
+            memory
+            and (tensor.dtype, storage.nbytes()) == (memory.dtype, memory.byte_count)
+            and (tensor.storage_offset(), tensor.shape, tensor.stride(), None) == memory.frame
+        )
+        return memory if is_frame and not tensor.is_neg() else None
+
     def _start(self, tensor: torch.Tensor, value: Value, is_real: bool) -> Memory:
-        memory = self.memories[tensor.untyped_storage()] = Memory(tensor, value, is_real)
+        form = Form.of(tensor)
+        regions = [Region(whole(form.frame.shape), value)]
+        memory = self.memories[tensor.untyped_storage()] = Memory(form, regions, is_real)
         return memory
 
     def allocate(
         self, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, value: Value
     ) -> torch.Tensor:
         size = View(0, tuple(shape), tuple(strides)).reach() * dtype.itemsize + dtype.itemsize
-        if self.will_fill or size < LEAST_MAPPED_BYTES or not all(shape):
-            tensor = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
-        else:
-            # Address space alone. The system would refuse to promise a tensor larger than its RAM.
-            pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
-            storage = torch.frombuffer(pages, dtype=dtype).untyped_storage()
-            tensor = torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, shape, strides)
-        self._start(tensor, value, is_real=False)
+        self._start(tensor := self._empty(shape, strides, dtype, size), value, is_real=False)
         return tensor
+
+    def _empty(
+        self, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, size: int
+    ) -> torch.Tensor:
+        if self.will_fill or size < LEAST_MAPPED_BYTES or not all(shape):
+            return torch.empty_strided(shape, strides, dtype=dtype, device=_CPU)
+        # Address space alone. The system would refuse to promise a tensor larger than its RAM.
+        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+        storage = torch.frombuffer(pages, dtype=dtype).untyped_storage()
+        return torch.empty(0, dtype=dtype, device=_CPU).set_(storage, 0, shape, strides)
 
     def can_describe(self, tensor: torch.Tensor) -> bool:
         """Whether a description of a write to it would stay true."""
@@ -201,9 +229,50 @@ class Heap:
             _render(components(out.detach()), regions)
         memory.regions, memory.is_real = after, is_real
 
-    def fill(self, tensor: torch.Tensor, value: Value) -> None:
+    def fill(
+        self,
+        tensor: torch.Tensor,
+        content: Given | Recipe,
+        generator: torch.Generator | None = None,
+    ) -> Filling | None:
+        """Returns what would do it again, if the tensor is a whole storage of real numbers."""
+        if fills_storage(tensor) and not tensor.is_complex() and not tensor.is_neg():
+            memory = self._start(tensor, UNSET, is_real=False)
+            self._fill_whole(tensor, memory, content, generator)
+            return Filling(Form.of(tensor), content)
+        value = content if isinstance(content, Given) else self.draw(content, generator)
         self.discard(tensor)
         self.write(tensor, [Region(whole(View.of(tensor).shape), value)])
+        return None
+
+    def repeat(self, filling: Filling, tensor: torch.Tensor | None) -> torch.Tensor | None:
+        """In a new tensor, or else in this one unless it is laid out in another way."""
+        form, content = filling
+        if tensor is None:
+            _, shape, strides, _ = form.frame
+            tensor = self._empty(shape, strides, form.dtype, form.byte_count)
+            memory = self.memories[tensor.untyped_storage()] = Memory(form, [], False)
+        elif (old := self._exactly(tensor)) and old.frame == form.frame and not old.is_shared:
+            memory = old
+        else:
+            return None
+        self._fill_whole(tensor, memory, content, None)
+        return tensor
+
+    def _fill_whole(
+        self,
+        tensor: torch.Tensor,
+        memory: Memory,
+        content: Given | Recipe,
+        generator: torch.Generator | None,
+    ) -> None:
+        is_given = isinstance(content, Given)
+        value = content if isinstance(content, Given) else self.draw(content, generator)
+        memory.regions = [Region(whole(memory.frame.shape), value)]
+        memory.is_real = is_given and value is not UNSET and memory.byte_count <= _MOST_EAGER_BYTES
+        memory.is_fresh = True
+        if memory.is_real:
+            _render(tensor.detach(), memory.regions)
 
     def copy_storage(self, out: torch.Tensor, source: torch.Tensor) -> bool:
         """For a copy of raw bytes, which is how copy.deepcopy takes a buffer."""
@@ -214,27 +283,25 @@ class Heap:
             for t in (out, source)
         )
         if is_copied := is_whole and "drawn" in kinds and "numbers" not in kinds:
-            vars(self._start(out, UNSET, is_real=False)).update(vars(old), is_real=False)
+            form = Form(old.dtype, old.frame, old.byte_count)
+            self.memories[out.untyped_storage()] = Memory(form, old.regions, False)
         return is_copied
 
-    def draw(
-        self, tensor: torch.Tensor, init: Init, generator: torch.Generator | None, refill: Refill
-    ) -> Drawn:
-        shape, stride, dtype = tensor.shape, tensor.stride(), tensor.dtype
-        view = View.of(tensor)._replace(offset=0)
+    def draw(self, recipe: Recipe, generator: torch.Generator | None) -> Drawn:
+        init, dtype, dense, label, words, numbers, redraw = recipe
+        state = self.generators.put_off(generator, words, redraw)
+        if drawn := state.drawn.get(numbers):
+            self.has_equal_draws = True
+            return drawn
+        if "view" in init:
+            label += f" {len(self.draws)}"  # no two matrices are end to end
+        if not (draws := self.draws.get(label)):
+            draws = self.draws[label] = Draws(init, dtype, label, len(self.draws), self.seed)
+            draws.keys = (self.keys or {}).get(label, draws.keys)
+        own = (lambda: redraw(state.generator())) if state.is_seeded else None
+        drawn = state.drawn[numbers] = draws.add(dense, next(self._serials), own)
+        return drawn
 
-        def redraw(generator: torch.Generator) -> torch.Tensor:
-            refill(out := torch.empty_strided(shape, stride, dtype=dtype, device="cpu"), generator)
-            return components(out)
-
-        state = self.generators.put_off(generator, (init["type"], dtype, view.order()), redraw)
-        label = repr((dtype.to_real(), sorted(init.items())))
-        if (call := (label, view.order())) not in state.drawn:
-            label += f" {len(self.draws)}" * ("view" in init)  # no two matrices are end to end
-            if label not in self.draws:
-                self.draws[label] = Draws(init, dtype.to_real(), label, len(self.draws), self.seed)
-                self.draws[label].keys = (self.keys or {}).get(label, Keys([], {}))
-            own = (lambda: redraw(state.generator())) if state.is_seeded else None
-            state.drawn[call] = self.draws[label].add(view.shape, next(self._serials), own)
-        self.fill(tensor, state.drawn[call])
-        return state.drawn[call]
+    def is_pinned(self, draws: Draws) -> bool:
+        """Whether they were read with an earlier run's keys, which must then stay."""
+        return draws.was_read and self.keys is not None

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from .distributions import RANDOM_KINDS, Init
+from .draws import Recipe
 from .exits import unwatched
 from .recorder import current_heap
 from .values import Given
@@ -85,7 +86,8 @@ def call(name: str, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
                 if init["type"] in RANDOM_KINDS:
                     given = _SIGNATURES[name].bind(None, *args, **kwargs).arguments
                     generator, rest = given.pop("generator", None), list(given.items())[1:]
-                    heap.draw(each, init, generator, partial(_refill, name, dict(rest)))
+                    recipe = Recipe.of(each, init, partial(_refill, name, dict(rest)))
+                    heap.fill(each, recipe, generator)
                 else:
                     heap.fill(each, Given(init))
         if fills:

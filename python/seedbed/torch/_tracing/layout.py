@@ -2,10 +2,11 @@
 
 import math
 import zlib
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Container, Hashable, Mapping
 from typing import Any
 
 import torch
+from torch.nn.modules.conv import _ConvNd
 
 from ..._library import Error
 from ..._plan import Plan
@@ -20,9 +21,10 @@ from .steps import as_map
 from .ties import tied_groups
 from .traced import Traced, Use
 from .values import LOST, OUTSIDE, Given, constant, kind
-from .views import View, slices, whole
+from .views import View, remembered, slices, whole
 
 HINT = "give it an initializer with overrides="
+_AXES = ("in_axis", "out_axis", "batch_axis", "groups", "blocks")
 
 
 def view_init(source: str, view: View, steps: list[Any]) -> dict[str, Any]:
@@ -57,6 +59,11 @@ def _stated(value: Given, dtype: torch.dtype) -> Init | None:
         return value.init
     if math.isnan(number):
         raise Error(f"it holds NaN; {HINT}")
+    return _shortest(number, dtype)
+
+
+@remembered
+def _shortest(number: float, dtype: torch.dtype) -> Init:
     return tables.constant(torch.tensor(number, dtype=dtype, device="cpu"))
 
 
@@ -96,24 +103,45 @@ def _digests(tensor: Traced) -> list[int]:
     return [zlib.crc32(piece.clone().numpy().data) for piece in pieces]
 
 
+def _override(given: Any, slot: Slot, kernels: Container[int]) -> dict[str, Any] | None:
+    """As keys of a tensor's entry, which is where a layout says how fans are counted."""
+    axes = {key: given[key] for key in _AXES if key in given} if isinstance(given, Mapping) else {}
+    if axes:
+        given = {key: each for key, each in given.items() if key not in axes}
+    elif id(slot.holder) in kernels and slot.key == "weight":
+        axes = {"in_axis": 1}  # its shape alone could be that of a stack of matrices
+    return None if given is None else {"init": given, **axes}
+
+
 class Layout:
     def __init__(
-        self, slots: list[Slot], heap: Heap, overrides: Mapping[str, Any], are_independent: bool
+        self,
+        model: torch.nn.Module,
+        slots: list[Slot],
+        heap: Heap,
+        overrides: Mapping[str, Any],
+        are_independent: bool,
     ) -> None:
         self.heap = heap
         complaints, names = Complaints(), [slot.name for slot in slots]
         self._patterns = {name: p for p in overrides for name in matching(p, names, "overrides")}
+        modules = model.modules() if overrides else ()
+        kernels = {id(each._parameters) for each in modules if isinstance(each, _ConvNd)}
         self.tensors: list[Traced] = []
         for group in tied_groups(slots, heap, complaints):
-            chosen = (overrides[self._patterns[s.name]] for s in group if s.name in self._patterns)
-            self.tensors.append(Traced(group, next(chosen, None), heap))
+            chosen = overrides and [
+                self._patterns[s.name] for s in group if s.name in self._patterns
+            ]
+            override = _override(overrides[chosen[0]], group[0], kernels) if chosen else None
+            self.tensors.append(Traced(group, override, heap))
         self.owners = Owners(self.tensors, heap, are_independent)
         self.has_read = heap.operation_count > 0 or any(d.was_read for d in heap.draws.values())
         self.varying: Collection[str] = ()  # tensors and sources that differ at another seed
         self.has_branched = False  # on random numbers, for all that is known
         for tensor in self.tensors:
             try:
-                self._describe(tensor)
+                if not tensor.draw:
+                    self._describe(tensor)
             except Error as failure:
                 complaints.add(tensor.name, str(failure))
         complaints.check("trace", "invalid_layout")
@@ -133,9 +161,7 @@ class Layout:
         if tensor.override is not None and self._follows_its_source(tensor):
             tensor.override = None
         if tensor.override is not None or not tensor.regions:
-            tensor.inits = [
-                (whole(tensor.shape), "zeros" if tensor.override is None else tensor.override)
-            ]
+            tensor.inits = [(whole(tensor.shape), (tensor.override or {}).get("init", "zeros"))]
         elif tensor.original:
             init = view_init(tensor.original.name, View.dense(tensor.shape), [])
             tensor.inits = [(whole(tensor.shape), init)]

@@ -1,5 +1,6 @@
 """Which tensor draws which random numbers, and which tensors are views of those."""
 
+import bisect
 import gc
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -64,12 +65,17 @@ class Owners:
         self.hidden: dict[str, dict[str, Any]] = {}  # the entries of sources outside the model
         self.lent_keys: set[str] = set()  # of tensors that draw nothing, to their hidden sources
         self._tensors, self._heap, self._are_independent = tensors, heap, are_independent
-        self._keys = {draws: Keys([], {}) for draws in heap.draws.values()}
+        self._keys = {draws: Keys() for draws in heap.draws.values()}
         self._key_counts: Counter[str] = Counter()
         self._users: defaultdict[Mark, list[Traced]] = defaultdict(list)
         self._computed_from: set[Mark] = set()
         for tensor in tensors:
-            values = [value for (_, value), _ in tensor.regions]
+            if tensor.draw:
+                self._pin_own(tensor, tensor.draw)
+                continue
+            values = [value for (_, value), _ in tensor.regions if value.origins]
+            if not values:
+                continue
             for mark in _marks(numbers(values).origins):
                 self._users[mark].append(tensor)
             self._computed_from |= _marks(numbers(v for v in values if kind(v) != "drawn").origins)
@@ -87,7 +93,7 @@ class Owners:
         for draws, number in sorted(used, key=lambda mark: mark[0].serials[mark[1]]):
             self._keys[draws].rest[number] = self._new_key(self._users[draws, number][0])
         for draws, keys in self._keys.items():
-            draws.keys = draws.keys if self._is_pinned(draws) else keys
+            draws.keys = draws.keys if heap.is_pinned(draws) else keys
 
     def sources(self, origins: Iterable[Origin]) -> list[Traced]:
         """The tensors that draw those numbers, or else the first that is made from them."""
@@ -95,9 +101,6 @@ class Owners:
         for users in (self._users.get(mark, []) for mark in _marks(origins)):
             found.update([t for t in users if any(use.is_owner for use in t.uses)] or users[:1])
         return sorted(found, key=lambda tensor: tensor.name)
-
-    def _is_pinned(self, draws: Draws) -> bool:
-        return draws.was_read and self._heap.keys is not None
 
     @cached_property
     def _values(self) -> list[Value]:
@@ -111,8 +114,9 @@ class Owners:
         """Those that keep the numbers of a generator that the constructor seeded: no checkpoint
         will hold them, so each later load makes them again that way."""
         own = {(draws, number) for draws in self._keys for number in draws.seeded}
-        saved = [tensor for tensor in self._tensors if tensor.is_saved]
+        saved = [tensor for tensor in self._tensors if tensor.is_saved] if own else []
         own -= _marks(use.value for tensor in saved for use in tensor.uses)
+        own -= _marks(tensor.draw for tensor in saved if tensor.draw)
         held = _marks(value for value in self._values if isinstance(value, Drawn)) if own else own
         return {m for m in own if m in held or not any(t.is_saved for t in self._users.get(m, ()))}
 
@@ -132,12 +136,17 @@ class Owners:
         self._key_counts[tensor.name] += 1
         return f"{tensor.name}#{self._key_counts[tensor.name] - 1}"
 
+    def _pin_own(self, tensor: Traced, value: Drawn) -> None:
+        keys, name = self._keys[value.draws], tensor.name
+        keys.pins.append(Pin(name, tensor.shape, tensor.inits[0][0], value.view))
+        keys.rest[bisect.bisect(value.draws.starts, value.view.offset) - 1] = f"{name}#0"
+
     def _pin(self, group: list[Use], source: Source) -> None:
         draws = group[0].value.draws
         pins = self._keys[draws].pins
         pins.insert(0 if source.name in self.hidden else len(pins), source.pin)
         # With another pin, the plan would not give the numbers that were read.
-        if not self._is_pinned(draws) or source.pin in draws.keys.pins:
+        if not self._heap.is_pinned(draws) or source.pin in draws.keys.near(source.pin.view):
             for use in group:
                 use.source = source
 
@@ -175,8 +184,8 @@ def _find_copies(tensors: list[Traced]) -> None:
     """A whole copy is one view, so that it follows its source in its constant parts too."""
     firsts: dict[Hashable, Traced] = {}
     for tensor in tensors:
-        regions = [region for region, _ in tensor.regions]
-        if tensor.uses and all(kind(value) != "numbers" for _, value in regions):
+        if tensor.uses and all(kind(value) != "numbers" for (_, value), _ in tensor.regions):
+            regions = (region for region, _ in tensor.regions)
             content = tuple((box, v if isinstance(v, Drawn) else str(v)) for box, v in regions)
             first = firsts.setdefault((content, tensor.tensor.dtype), tensor)
             tensor.original = None if first is tensor else first

@@ -10,12 +10,13 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 from .._fill import DTYPES
 from .calls import Call, Mode, tensors_in
 from .distributions import RANDOM_KINDS, Init
-from .heap import Heap, is_watched
+from .draws import Recipe
+from .heap import Filling, Heap, is_watched
 from .regions import Region
 from .rules import Output, fill_of, transform_of
 from .steps import rounded
 from .values import LOST, OUTSIDE, UNSET, Given, kind
-from .views import View, extents, strides_for, whole
+from .views import View, extents, fills_storage, strides_for, whole
 
 _READS_NO_ELEMENTS = ("is_pinned", "is_same_size", "is_set_to")
 
@@ -25,6 +26,8 @@ class Recorder(Mode):  # type: ignore[no-untyped-call]
         super().__init__()
         self.heap = heap
         self.device: torch.device | None = None  # that the constructor asked for
+        self.count = 0  # of operations that are not views
+        self.filling: Filling | None = None  # by the latest of them to fill a tensor
 
     def dispatch(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         call = Call(operator, args, kwargs)
@@ -45,6 +48,7 @@ class Recorder(Mode):  # type: ignore[no-untyped-call]
             return None
         if call.schema.is_view or call.name in _READS_NO_ELEMENTS:
             return call.run()
+        self.count += 1
         if operator.namespace != "aten" or not all(map(self.heap.can_describe, call.written)):
             return self._run(call, None)
         if init := fill_of(call, self.heap.read):
@@ -86,22 +90,25 @@ class Recorder(Mode):  # type: ignore[no-untyped-call]
             strides = given.get("stride") or strides_for(shape, model, given.get("memory_format"))
             is_to_empty = model is not None and model.is_meta
             out = self.heap.allocate(shape, strides, dtype, LOST if is_to_empty else UNSET)
-        if init is UNSET.init or not out.numel():
+        if not out.numel():
             return out
-        if is_random:
+        content: Given | Recipe = Given(init)
+        if init is UNSET.init:
+            if call.written or like is not None or not fills_storage(out) or dtype.is_complex:
+                return out
+            content = UNSET
+        elif is_random:
             method, numbers = f"{init['type']}_", list(init.values())[1:]
             if dtype.is_complex and "std" in init:
                 init = {**init, "std": init["std"] / math.sqrt(2)}
-            self.heap.draw(
+            content = Recipe.of(
                 out,
                 init,
-                given.get("generator"),
                 lambda out, generator: getattr(out, method)(*numbers, generator=generator),
             )
         elif "value" in init:
-            self.heap.fill(out, Given({**init, "value": rounded(init["value"], dtype.to_real())}))
-        else:
-            self.heap.fill(out, Given(init))
+            content = Given({**init, "value": rounded(init["value"], dtype.to_real())})
+        self.filling = self.heap.fill(out, content, given.get("generator"))
         return out
 
     def _transform(self, call: Call, output: Output) -> torch.Tensor:

@@ -104,22 +104,35 @@ def _translated(regions: list[Region], old: View, part: Box, new: View) -> list[
     return result
 
 
+class Form(NamedTuple):
+    """How a storage is laid out."""
+
+    dtype: torch.dtype  # of a component
+    frame: View
+    byte_count: int
+
+    @staticmethod
+    def of(tensor: torch.Tensor) -> "Form":
+        dtype, size = tensor.dtype.to_real(), tensor.untyped_storage().nbytes()
+        is_whole = fills_storage(tensor)
+        return Form(
+            dtype, View.of(tensor) if is_whole else View.dense([size // dtype.itemsize]), size
+        )
+
+
 class Memory:
     """A storage's regions, in the frame of the first tensor that had all of it.
 
     It is either real, and holds its numbers, or pending, and none of its regions is mere numbers.
     """
 
-    def __init__(self, tensor: torch.Tensor, value: Value, is_real: bool) -> None:
-        self.dtype = tensor.dtype.to_real()
-        self.byte_count = tensor.untyped_storage().nbytes()
-        is_whole = fills_storage(tensor)
-        self.frame = (
-            View.of(tensor) if is_whole else View.dense([self.byte_count // self.dtype.itemsize])
-        )
-        self.regions = [Region(whole(self.frame.shape), value)]
-        self.is_real = is_real
+    __slots__ = ("byte_count", "dtype", "frame", "is_fresh", "is_real", "is_shared", "regions")
+
+    def __init__(self, form: Form, regions: list[Region], is_real: bool) -> None:
+        self.dtype, self.frame, self.byte_count = form
+        self.regions, self.is_real = regions, is_real
         self.is_shared = False  # with code that reads and writes it unseen, such as NumPy
+        self.is_fresh = False  # filled whole by one call, and not looked at since
 
     def _is_plain(self, tensor: torch.Tensor) -> bool:
         """Whether the tensor takes the storage's bits for the same numbers."""

@@ -118,7 +118,9 @@ def _pad(call: Call, read: Reader) -> Output | None:
         return None
     ends = paddings(call)
     shape = [size + a + b for size, (a, b) in zip(source.shape, ends, strict=True)]
-    result = [Region(whole(shape), values.constant(rounded(call.named["value"], source.dtype)))]
+    result = [
+        Region(whole(tuple(shape)), values.constant(rounded(call.named["value"], source.dtype)))
+    ]
     for box, value in regions:
         box = tuple((a + start, b + start) for (a, b), (start, _) in zip(box, ends, strict=True))
         result.append(Region(box, value))
@@ -134,9 +136,8 @@ def _repeat(call: Call, read: Reader) -> Output | None:
         return None
     axes = list(zip(counts, source.shape, View.dense(source.shape).stride, strict=True))
     positions = View(0, sum((a[:2] for a in axes), ()), sum(((0, a[2]) for a in axes), ()))
-    return Output(
-        [Region(whole([n * size for n, size, _ in axes]), value.take(positions))], source.dtype
-    )
+    box = whole(tuple(n * size for n, size, _ in axes))
+    return Output([Region(box, value.take(positions))], source.dtype)
 
 
 def _concatenate(call: Call, read: Reader) -> Output | None:

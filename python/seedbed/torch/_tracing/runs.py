@@ -11,7 +11,7 @@ import torch
 
 from ..._library import Error, listed
 from .._init import default_device, tracing
-from .._slots import Parts, as_model
+from .._slots import Parts, as_model, slots_of
 from .._trainers import built_alone
 from .._trainers.place import Watcher
 from .calls import tensors_in
@@ -41,7 +41,7 @@ class Run(Generic[Module]):
         try:
             with _ONE_AT_A_TIME, torch.device("cpu") if is_elsewhere else contextlib.nullcontext():
                 with heap.generators.borrowed():
-                    with built_alone(watcher), tracing(), intercepted(), Exits(heap), recorder:
+                    with built_alone(watcher), tracing(), intercepted(), Exits(recorder), recorder:
                         self._made = make()
                     if not isinstance(model := as_model(self._made), torch.nn.Module):
                         raise TypeError(
@@ -54,7 +54,7 @@ class Run(Generic[Module]):
                         "another thread drew from PyTorch's generator during the trace, which "
                         "sees only its own thread; build the model on one thread"
                     )
-                self.layout = Layout(slots, heap, *options)
+                self.layout = Layout(model, slots, heap, *options)
         except BaseException:
             self._settle_small()  # the traceback holds the weights
             raise
@@ -63,8 +63,9 @@ class Run(Generic[Module]):
     def keep(self) -> Module:
         """The model, whose parameters are still to be filled."""
         self.layout.forget()  # and with it the whole tensors that stood for a rank's pieces
-        parameters = filter(fills_storage, self.model.parameters())
-        planned = {parameter.untyped_storage() for parameter in parameters}
+        tensors = (slot.tensor for slot in slots_of(self.model))
+        parameters = (tensor for tensor in tensors if isinstance(tensor, torch.nn.Parameter))
+        planned = {each.untyped_storage() for each in parameters if fills_storage(each)}
         self.heap.settle([storage for storage in self.heap.pending() if storage not in planned])
         return self._made
 

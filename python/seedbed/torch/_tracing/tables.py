@@ -75,7 +75,7 @@ def data(table: torch.Tensor) -> Init:
 
 def entry(shape: Sequence[int], regions: Sequence[tuple[Box, Init]]) -> dict[str, Any]:
     """A tensor's `init` and `parts`."""
-    has_base = regions[0][0] == whole(shape)
+    has_base = regions[0][0] == whole(tuple(shape))
     parts = [
         {"slice": ",".join(f"{start}:{stop}" for start, stop in box), "init": init}
         for box, init in regions[has_base:]

@@ -2,17 +2,23 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
 
 from ..._library import Box
 
+# A model's layers ask the same few questions about the same few shapes.
+remembered = lru_cache(1 << 12)
 
-def whole(shape: Sequence[int]) -> Box:
+
+@remembered
+def whole(shape: tuple[int, ...]) -> Box:
     return tuple((0, size) for size in shape)
 
 
+@remembered
 def extents(box: Box) -> tuple[int, ...]:
     return tuple(stop - start for start, stop in box)
 
@@ -69,6 +75,34 @@ def _coalesced(axes: list[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
     return tuple(runs)
 
 
+class _Lattice(NamedTuple):
+    """What holds for a view's shape and strides at any offset."""
+
+    axes: list[tuple[int, int]]
+    reach: int
+    order: tuple[tuple[int, int], ...]
+    elements: tuple[tuple[int, int], ...]
+    repeats: bool
+
+
+@remembered
+def _lattice(shape: tuple[int, ...], strides: tuple[int, ...]) -> _Lattice:
+    axes = [axis for axis in zip(strides, shape, strict=True) if axis[1] != 1]
+    reach, repeats = 0, False
+    for stride, size in sorted(axes):
+        repeats |= stride <= reach
+        reach += stride * (size - 1)
+    return _Lattice(axes, reach, _coalesced(axes), _coalesced(sorted(axes, reverse=True)), repeats)
+
+
+@remembered
+def _row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
+    stride = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        stride[axis - 1] = stride[axis] * (shape[axis] or 1)
+    return tuple(stride)
+
+
 class View(NamedTuple):
     """From an element's row-major position to its address."""
 
@@ -86,29 +120,26 @@ class View(NamedTuple):
 
     @staticmethod
     def dense(shape: Sequence[int], offset: int = 0) -> "View":
-        stride = [1] * len(shape)
-        for axis in range(len(shape) - 1, 0, -1):
-            stride[axis - 1] = stride[axis] * (shape[axis] or 1)
-        return View(offset, tuple(shape), tuple(stride))
+        return View(offset, shape := tuple(shape), _row_major(shape))
 
     def axes(self) -> list[tuple[int, int]]:
         """The stride and size of each axis that matters."""
-        return [axis for axis in zip(self.stride, self.shape, strict=True) if axis[1] != 1]
+        return _lattice(self.shape, self.stride).axes
 
     def reach(self) -> int:
         """From its first element to its last."""
-        return sum(stride * (size - 1) for stride, size in self.axes())
+        return _lattice(self.shape, self.stride).reach
 
     def span(self) -> tuple[int, int]:
         return self.under.span() if self.under else (self.offset, self.offset + self.reach() + 1)
 
     def order(self) -> tuple[object, ...]:
         """Equal for views that list the same elements in the same order, whatever their shapes."""
-        return self.offset, _coalesced(self.axes()), self.under
+        return self.offset, _lattice(self.shape, self.stride).order, self.under
 
     def elements(self) -> tuple[object, ...]:
         """Equal for views of the same elements in any order."""
-        return self.offset, _coalesced(sorted(self.axes(), reverse=True)), self.under
+        return self.offset, _lattice(self.shape, self.stride).elements, self.under
 
     def is_dense(self) -> bool:
         """Whether its elements lie side by side, each once."""
@@ -116,12 +147,9 @@ class View(NamedTuple):
 
     def repeats(self) -> bool:
         """Whether it may have an element twice."""
-        reach = 0
-        for stride, size in sorted(self.axes()):
-            if stride <= reach:
-                return True
-            reach += stride * (size - 1)
-        return bool(self.under and self.under.repeats())
+        return _lattice(self.shape, self.stride).repeats or bool(
+            self.under and self.under.repeats()
+        )
 
     def at(self, position: Any) -> Any:
         """The address of a position, or of a tensor of them."""
@@ -133,10 +161,12 @@ class View(NamedTuple):
     def addresses(self) -> torch.Tensor:
         return self.at(torch.arange(math.prod(self.shape), device="cpu"))  # type: ignore[no-any-return]
 
+    @remembered
     def cut(self, box: Box) -> "View":
         offset = sum(start * stride for (start, _), stride in zip(box, self.stride, strict=True))
         return View(self.offset + offset, extents(box), self.stride, self.under)
 
+    @remembered
     def box_of(self, inner: "View") -> Box | None:
         """The box of this view that has exactly the elements of another, if there is one."""
         first, last = self._index(inner.offset), self._index(inner.offset + inner.reach())
@@ -153,26 +183,34 @@ class View(NamedTuple):
         return index
 
     def take(self, positions: "View") -> "View":
-        """The elements at these positions. Strides do for them if no digit of this view carries."""
+        """The elements at these positions."""
         if positions.under:
             return self.take(positions.under).take(positions._replace(under=None))
+        if taken := View(0, self.shape, self.stride)._strides_at(positions):
+            return View(self.offset + taken.offset, taken.shape, taken.stride, self.under)
+        return positions._replace(under=self)
+
+    @remembered
+    def _strides_at(self, positions: "View") -> "View | None":
+        """There are none if a digit of this view carries."""
         strides, sizes = zip(*_coalesced(self.axes()) or [(1, 1)], strict=True)
-        radix, own = View.dense(sizes), View(self.offset, sizes, strides, None)
+        radix, own = View.dense(sizes), View(0, sizes, strides)
         highest, axes = radix._index(positions.offset), []
         for stride, size in reversed(_coalesced(positions.axes())):
             while size > 1:
                 digits = radix._index(stride)
                 count = min([size, *(-(-n // d) for n, d in zip(sizes, digits, strict=True) if d)])
                 if count == 1 or size % count:
-                    return positions._replace(under=self)
+                    return None
                 highest = [h + (count - 1) * d for h, d in zip(highest, digits, strict=True)]
-                axes.append((own.at(stride) - self.offset, count))
+                axes.append((own.at(stride), count))
                 stride, size = stride * count, size // count
         if any(digit >= size for digit, size in zip(highest, sizes, strict=True)):
-            return positions._replace(under=self)
+            return None
         strides, sizes = zip(*_coalesced(axes[::-1]) or [(1, 1)], strict=True)
-        return View(own.at(positions.offset), sizes, strides, self.under)
+        return View(own.at(positions.offset), sizes, strides)
 
+    @remembered
     def positions_of(self, inner: "View") -> "View | None":
         """Where another view's elements, which must all be among its own, are in this one."""
         weights = View.dense(self.shape).axes()

@@ -54,10 +54,8 @@ def _whole(tensor: torch.Tensor, place: Place, is_overridden: bool, heap: Heap) 
         raise Error("its trainer has already cut it; trace a function that builds it unsharded")
     if place.shape == tensor.shape:
         return place.pieces[0][1] if len(place.pieces) == 1 else tensor
-    whole = heap.allocate(place.shape, View.dense(place.shape).stride, tensor.dtype, UNSET)
-    if not is_overridden:
-        heap.fill(whole, _whole_value(tensor, place.shape, heap))
-    return whole
+    value = UNSET if is_overridden else _whole_value(tensor, place.shape, heap)
+    return heap.allocate(place.shape, View.dense(place.shape).stride, tensor.dtype, value)
 
 
 def whole_slots(model: torch.nn.Module, heap: Heap, patterns: Iterable[str]) -> list[Slot]:

@@ -1,5 +1,6 @@
 """From a layout to its plan, and to the numbers that the plan's text leaves out."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -43,8 +44,8 @@ class Writer:
         self._computed: set[str] = set()
         sizes: Counter[torch.dtype] = Counter({torch.float32: 0})
         for each in layout.tensors:
-            if each.tensor.is_floating_point() and each.tensor.dtype in DTYPES:
-                sizes[each.tensor.dtype] += each.tensor.numel() * each.is_saved
+            if (dtype := each.tensor.dtype).is_floating_point and dtype in DTYPES:
+                sizes[dtype] += math.prod(each.shape) * each.is_saved
         self._dtype = sizes.most_common(1)[0][0]
         self._inits = {tensor.name: self._inits_of(tensor) for tensor in layout.tensors}
 
@@ -69,12 +70,19 @@ class Writer:
     def _entry(self, tensor: Traced) -> Entry | None:
         name, *aliases = names = [slot.name for slot in tensor.slots]
         inits, origins, dtype = self._inits[name], tensor.origins, tensor.tensor.dtype
-        viewed = [i["source"] for _, i in tensor.inits if isinstance(i, Mapping) and "sizes" in i]
-        if inits is None or any(self._inits.get(source, {}) is None for source in viewed):
+        given = () if tensor.draw else tensor.inits
+        viewed = [i["source"] for _, i in given if isinstance(i, Mapping) and "sizes" in i]
+        if inits is None or (viewed and None in (self._inits.get(each, {}) for each in viewed)):
             # Its numbers stay out of the text, and so do its draws, which then hold for one seed.
             inits, origins = None, {o for (_, value), _ in tensor.regions for o in value.origins}
-        entry: Entry = {"name": name, "shape": list(tensor.tensor.shape), "aliases": aliases}
-        if name in self._layout.varying or self._layout.has_branched or is_random(origins):
+        entry: Entry = {"name": name, "shape": tensor.tensor.shape}
+        if aliases:
+            entry["aliases"] = aliases
+        if (
+            name in self._layout.varying
+            or self._layout.has_branched
+            or (origins and is_random(origins))
+        ):
             entry["computed"] = self._record(names, origins)
         if inits is None:
             tensor.numbers()
@@ -87,7 +95,7 @@ class Writer:
             entry["key"] = f"{name}#"  # it draws nothing, but only a view can do without a key
         if dtype != self._dtype or not tensor.is_saved:
             entry["dtype"] = DTYPES[dtype]
-        return entry | (inits or {})
+        return entry | (tensor.override or {}) | (inits or {})
 
     def _record(self, names: list[str], origins: set[Origin]) -> Entry:
         """Notes a tensor as computed."""
@@ -104,6 +112,8 @@ class Writer:
 
     def _inits_of(self, tensor: Traced) -> Entry | None:
         """None for one whose numbers cannot go into the plan."""
+        if tensor.draw:
+            return {"init": tensor.inits[0][1]}
         if tensor.tensor.dtype not in DTYPES:
             return None
         shape, regions = tensor.tensor.shape, []

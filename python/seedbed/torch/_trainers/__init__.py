@@ -53,6 +53,9 @@ class Survey:
         if isinstance(model, torch.nn.Module):
             self.slots = megatron.survey(model, self.slots, self._places)
             self._mastered = deepspeed.mastered(model)
+        self.known = self._mastered.union(
+            self._places
+        )  # the ids of what a trainer has accounted for
         self.boxes = boxes.by_name(given, self.slots)
 
     def place(self, slot: Slot, planned: tuple[Plan, Tensor] | None = None) -> Place | None:
