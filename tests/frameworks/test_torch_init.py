@@ -4,6 +4,7 @@ import json
 import pickle
 import sys
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -356,6 +357,23 @@ def test_tensors_that_share_memory_and_not_values_are_refused(view, only):
     layout = layout_of(*(tensor(key, list(each.shape), normal()) for key, each in model.items()))
     with pytest.raises(seedbed.Error, match="'b': it shares memory with 'a'"):
         init_(model, layout, only=only)
+    assert not weight.any()
+
+
+@pytest.mark.parametrize(
+    "cuts",
+    [
+        (np.s_[:, :3], np.s_[:, 2:]),
+        (np.s_[:, 0], np.s_[3]),
+        (np.s_[:, ::2], np.s_[1:, 4:], np.s_[0, 1]),
+    ],
+)
+def test_strided_tensors_that_share_an_element_are_refused(cuts):
+    weight = torch.zeros(4, 6)
+    state = {name: weight[cut] for name, cut in zip("abc", cuts, strict=False)}
+    layout = layout_of(*(tensor(key, list(each.shape), normal()) for key, each in state.items()))
+    with pytest.raises(seedbed.Error, match="'b': it shares memory with 'a'"):
+        init_(state, layout)
     assert not weight.any()
 
 

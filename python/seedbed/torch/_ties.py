@@ -1,6 +1,9 @@
 """Tensors that are one in a model or in its plan, so that filling one reaches the other."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import torch
@@ -66,21 +69,50 @@ def kept_ties(
     return pairs
 
 
+def _reach(tensor: torch.Tensor) -> int:
+    """The bytes from the start of its first element to the end of its last."""
+    if tensor.is_contiguous():
+        return tensor.nbytes
+    steps = (stride * (n - 1) for stride, n in zip(tensor.stride(), tensor.shape, strict=True))
+    return (1 + sum(steps)) * tensor.element_size()
+
+
+def _footprint(tensor: torch.Tensor) -> np.ndarray[Any, Any]:
+    """An array at the tensor's addresses, on whatever device, which must never be read."""
+    size = tensor.element_size()
+    interface = {
+        "data": (tensor.data_ptr(), True),
+        "shape": tuple(tensor.shape),
+        "strides": tuple(size * stride for stride in tensor.stride()),
+        "typestr": f"|V{size}",
+        "version": 3,
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
 def overlaps(slots: list[Slot], known: list[ShardFields]) -> Iterator[Pair]:
-    """Distinct tensors that surely share memory. Buffers may, as views of one table do. `known` has
-    the addresses of the first of them."""
+    """Distinct tensors that share memory. Buffers may, as views of one table do. `known` has the
+    addresses of the first of them, which are contiguous."""
     spans = [each[3] for each in known], [each[4] for each in known]
     for _, tensor, _, _, _ in slots[len(known) :]:
-        is_plain = type(tensor) in PLAIN and tensor.layout is torch.strided
+        is_plain = type(tensor) in PLAIN and tensor.layout is torch.strided and not tensor.is_meta
         spans[0].append(tensor.data_ptr() if is_plain else 0)
-        spans[1].append(tensor.nbytes if is_plain else 0)
+        spans[1].append(_reach(tensor) if is_plain else 0)
     starts, sizes = (np.fromiter(each, np.int64, len(each)) for each in spans)
     order = np.argsort(starts, kind="stable")
     order = order[(starts[order] > 0) & (sizes[order] > 0)]
-    for i in np.flatnonzero(np.diff(starts[order]) < sizes[order[:-1]]):
-        first, other = slots[order[i]], slots[order[i + 1]]
-        a, b = first.tensor, other.tensor
-        are_buffers = first.holder is not None and type(a) is type(b) is torch.Tensor
-        is_sure = a.data_ptr() == b.data_ptr() or (a.is_contiguous() and b.is_contiguous())
-        if a is not b and a.device == b.device and not a.is_meta and is_sure and not are_buffers:
-            yield first, other
+    # Each span meets those after it, up to the first that starts at or past its end.
+    stops = np.searchsorted(starts[order], (starts + sizes)[order])
+    footprint = cache(lambda i: _footprint(slots[i].tensor))
+    repeats: set[int] = set()  # which meet nothing that an earlier one has not
+    for place in np.flatnonzero(stops > np.arange(1, len(order) + 1)):
+        i, *later = order[place : stops[place]].tolist()
+        for j in () if i in repeats else later:
+            a, b = slots[i].tensor, slots[j].tensor
+            if a.device != b.device or not np.shares_memory(footprint(i), footprint(j)):
+                continue
+            are_buffers = slots[i].holder is not None and type(a) is type(b) is torch.Tensor
+            if a is b or (not are_buffers and is_same(a, b)):
+                repeats.add(j)
+            if a is not b and not are_buffers:
+                yield slots[i], slots[j]
