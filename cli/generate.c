@@ -112,6 +112,13 @@ static sb_status read_base(request *r, const sb_arguments *arguments, sb_error *
     return status;
 }
 
+static sb_status open_file(request *r, sb_error *error) {
+    sb_selection chosen;
+    SB_TRY(sb_select(&chosen, r->model.plan, &r->options, error));
+    chosen.lacks_id = true;
+    return sb_file_open_selection(&r->file, &chosen, error);
+}
+
 static sb_status write_weights(request *r, sb_error *error) {
     if (r->shard_size) {
         SB_TRY(r->base
@@ -120,8 +127,7 @@ static sb_status write_weights(request *r, sb_error *error) {
         SB_TRY(sb_split_check_seed(r->split, r->output.seed, error));
         return sb_folder_write(&r->output, r->path, r->split, &r->model, r->share, error);
     }
-    SB_TRY(r->base ? sb_base_open(&r->file, r->base, error)
-                   : sb_file_open(&r->file, r->model.plan, &r->options, error));
+    SB_TRY(r->base ? sb_base_open(&r->file, r->base, error) : open_file(r, error));
     SB_TRY(sb_file_check_seed(r->file, r->output.seed, error));
     if (!sb_output_is_standard(r->path))
         SB_TRY(sb_replace_check(&r->output, r->path, r->file, 0, error));

@@ -6,29 +6,6 @@
 
 #include <stdlib.h>
 
-typedef struct digesting {
-    const sb_kernel *kernel;
-    sb_digest *digests;
-} digesting;
-
-static sb_status examine(void *context, sb_chunk *chunk, void *bytes, sb_error *error) {
-    (void)error;
-    chunk->digest = sb_digest_chunk(((digesting *)context)->kernel, bytes, chunk->length);
-    return SB_OK;
-}
-
-static void collect(void *context, const sb_chunk *chunk) {
-    sb_digest_extend(&((digesting *)context)->digests[chunk->item], chunk->digest);
-}
-
-/* `out` starts as zeros. */
-static sb_status digest_each(sb_digest *out, const sb_saved_data *items, size_t count,
-                             const sb_scan_options *options, sb_error *error) {
-    digesting d = {.digests = out};
-    SB_TRY(sb_kernel_choose(&d.kernel, error));
-    return sb_scan_run(&(sb_scan){items, count, examine, collect, &d}, options, error);
-}
-
 /* A checkpoint may hold a tied tensor under each of its names, and then they must be equal. */
 static sb_status check_tie(const sb_saved_tensor *a, const sb_saved_tensor *b, sb_error *error) {
     bool converts = sb_dtype_is_float(a->dtype) && sb_dtype_is_float(b->dtype);
@@ -36,7 +13,7 @@ static sb_status check_tie(const sb_saved_tensor *a, const sb_saved_tensor *b, s
         sb_dtype dtype = a->dtype == b->dtype ? a->dtype : SB_F64;
         const sb_saved_data both[] = {{a, dtype, NULL}, {b, dtype, NULL}};
         sb_digest digests[2] = {0};
-        SB_TRY(digest_each(digests, both, 2, NULL, error));
+        SB_TRY(sb_scan_run(&(sb_scan){both, 2, .digests = digests}, NULL, error));
         if (sb_digest_compare(&digests[0], &digests[1]) == 0)
             return SB_OK;
     }
@@ -119,7 +96,7 @@ static sb_status digest(sb_base *base, sb_selection *whole, bool may_round,
                    ? sb_base_data(&items[pairing->source], base, i, dtype, may_round, error)
                    : sb_base_check_view(base, i, error));
     }
-    SB_TRY(digest_each(digests, items, count, options, error));
+    SB_TRY(sb_scan_run(&(sb_scan){items, count, .digests = digests}, options, error));
     for (size_t i = 0; i < whole->count; i++) {
         size_t source = base->pairings[i].source;
         if (base->pairings[i].is_kept)

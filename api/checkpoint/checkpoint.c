@@ -32,47 +32,36 @@ sb_status sb_checkpoint_add(sb_checkpoint *checkpoint, const char *path, const c
     return SB_FAIL_ERRNO(error, SB_INVALID_ARGUMENT, "open", path);
 }
 
-static int compare_names(const void *left, const void *right) {
-    return strcmp((**(const sb_saved_tensor **const *)left)->name,
-                  (**(const sb_saved_tensor **const *)right)->name);
-}
-
 sb_status sb_checkpoint_finish(sb_checkpoint *checkpoint, sb_error *error) {
     size_t count = 0;
     for (size_t i = 0; i < checkpoint->file_count; i++)
         count += checkpoint->files[i].tensor_count;
     checkpoint->tensors = sb_arena_array(&checkpoint->arena, count, sizeof(void *));
-    checkpoint->by_name = sb_arena_array(&checkpoint->arena, count, sizeof(void *));
-    if (!checkpoint->tensors || !checkpoint->by_name)
+    checkpoint->labels = sb_arena_array(&checkpoint->arena, count, sizeof *checkpoint->labels);
+    if (!checkpoint->tensors || !checkpoint->labels)
         return SB_FAIL_MEMORY(error);
     for (size_t i = 0; i < checkpoint->file_count; i++) {
         for (size_t j = 0; j < checkpoint->files[i].tensor_count; j++) {
             size_t at = checkpoint->tensor_count++;
             checkpoint->tensors[at] = &checkpoint->files[i].tensors[j];
-            checkpoint->by_name[at] = &checkpoint->tensors[at];
+            checkpoint->labels[at] = sb_label_of(checkpoint->tensors[at]->name, at);
         }
     }
-    qsort(checkpoint->by_name, count, sizeof(void *), compare_names);
-    for (size_t i = 1; i < count; i++) {
-        const sb_saved_tensor *a = *checkpoint->by_name[i - 1];
-        const sb_saved_tensor *b = *checkpoint->by_name[i];
-        if (strcmp(a->name, b->name) != 0)
-            continue;
-        if (a->file == b->file)
-            return SB_FAIL(error, SB_INVALID_FILE, NULL, "two tensors are named \"%s\"",
-                           SB_SHOW(a->name));
-        return SB_FAIL(error, SB_MISMATCH, NULL, "tensor \"%s\" is in both \"%s\" and \"%s\"",
-                       SB_SHOW(a->name), SB_SHOW(a->file->name), SB_SHOW(b->file->name));
-    }
-    return SB_OK;
+    sb_label twins[2];
+    if (!sb_labels_sort(twins, checkpoint->labels, count))
+        return SB_OK;
+    const sb_saved_tensor *a = checkpoint->tensors[twins[0].entry];
+    const sb_saved_tensor *b = checkpoint->tensors[twins[1].entry];
+    if (a->file == b->file)
+        return SB_FAIL(error, SB_INVALID_FILE, NULL, "two tensors are named \"%s\"",
+                       SB_SHOW(a->name));
+    return SB_FAIL(error, SB_MISMATCH, NULL, "tensor \"%s\" is in both \"%s\" and \"%s\"",
+                   SB_SHOW(a->name), SB_SHOW(a->file->name), SB_SHOW(b->file->name));
 }
 
 size_t sb_checkpoint_find(const sb_checkpoint *checkpoint, const char *name) {
-    const sb_saved_tensor *wanted = &(sb_saved_tensor){.name = name};
-    const sb_saved_tensor **place = &wanted;
-    const sb_saved_tensor ***found = bsearch(&place, checkpoint->by_name, checkpoint->tensor_count,
-                                             sizeof(void *), compare_names);
-    return found ? (size_t)(*found - checkpoint->tensors) : SB_NO_TENSOR;
+    const sb_label *label = sb_labels_find(checkpoint->labels, checkpoint->tensor_count, name);
+    return label ? label->entry : SB_NO_TENSOR;
 }
 
 void sb_checkpoint_free(sb_checkpoint *checkpoint) {

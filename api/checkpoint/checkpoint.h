@@ -4,13 +4,14 @@
 
 #include "api/file/saved.h"
 #include "api/json/json.h"
+#include "api/plan/plan.h"
 
 struct sb_checkpoint {
     sb_arena arena;
     sb_saved_file *files; /* in strverscmp's order */
     size_t file_count;
-    const sb_saved_tensor **tensors;  /* file by file */
-    const sb_saved_tensor ***by_name; /* places in `tensors` */
+    const sb_saved_tensor **tensors; /* file by file */
+    sb_label *labels;                /* of those */
     size_t tensor_count;
     const char *folder; /* NULL if just one file was named */
     sb_json index;      /* absent if there is none */

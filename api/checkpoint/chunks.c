@@ -1,6 +1,6 @@
 #include "api/checkpoint/chunks.h"
 
-#include "engine/tensor/box.h"
+#include "api/shard/shard.h"
 #include "support/float_mode.h"
 #include "support/threads.h"
 
@@ -20,6 +20,7 @@ typedef struct slot {
 typedef struct scanning {
     const sb_scan *scan;
     const sb_scan_options *options;
+    const sb_kernel *kernel;
     uint64_t *task_counts; /* before each item, and then in all */
     slot *slots;
     unsigned slot_count;
@@ -93,6 +94,19 @@ static unsigned take_buffer(scanning *s, unsigned threads) {
     return i;
 }
 
+static sb_status examine_chunk(const scanning *s, sb_chunk *chunk, char *bytes, sb_error *error) {
+    const sb_scan *scan = s->scan;
+    chunk->needs_digest = scan->digests != NULL;
+    if (scan->check)
+        SB_TRY(scan->check(scan->context, chunk, bytes, error));
+    if (chunk->needs_digest)
+        chunk->digest = sb_digest_chunk(s->kernel, bytes, chunk->length);
+    if (scan->summaries)
+        chunk->summary =
+            sb_summary_of(s->kernel, scan->items[chunk->item].dtype, bytes, chunk->length);
+    return SB_OK;
+}
+
 static void examine(void *context, uint64_t task) {
     scanning *s = context;
     slot *own = &s->slots[task % s->slot_count];
@@ -104,7 +118,7 @@ static void examine(void *context, uint64_t task) {
                                      own->chunks->byte_offset, length, &own->error);
     for (size_t i = 0; i < own->chunk_count && own->status == SB_OK;
          bytes += own->chunks[i++].length)
-        own->status = s->scan->examine(s->scan->context, &own->chunks[i], bytes, &own->error);
+        own->status = examine_chunk(s, &own->chunks[i], bytes, &own->error);
     sb_float_mode_leave(saved);
     s->is_taken[taken] = false;
 }
@@ -119,8 +133,13 @@ static void collect(void *context, uint64_t task) {
     }
     femode_t saved = sb_float_mode_enter();
     size_t length = 0;
-    for (size_t i = 0; i < own->chunk_count; length += own->chunks[i++].length)
-        s->scan->collect(s->scan->context, &own->chunks[i]);
+    for (const sb_chunk *chunk = own->chunks; chunk < own->chunks + own->chunk_count; chunk++) {
+        if (chunk->needs_digest)
+            sb_digest_extend(&s->scan->digests[chunk->item], chunk->digest);
+        if (s->scan->summaries)
+            sb_summary_merge(&s->scan->summaries[chunk->item], &chunk->summary);
+        length += chunk->length;
+    }
     sb_float_mode_leave(saved);
     if (s->options->advance)
         s->options->advance(s->options->context, length);
@@ -128,6 +147,7 @@ static void collect(void *context, uint64_t task) {
 
 static sb_status run(scanning *s, sb_error *error) {
     const sb_scan *scan = s->scan;
+    SB_TRY(sb_kernel_choose(&s->kernel, error));
     s->task_counts = calloc(scan->item_count + 1, sizeof *s->task_counts);
     if (!s->task_counts)
         return SB_FAIL_MEMORY(error);

@@ -10,18 +10,20 @@ typedef struct sb_chunk {
     size_t item;
     uint64_t byte_offset; /* in the item */
     size_t length;
-    sb_digest digest; /* these two are for the callbacks */
+    bool needs_digest; /* if the scan has digests, unless `check` clears it */
+    sb_digest digest;
     sb_summary summary;
 } sb_chunk;
 
+/* All but the items may be NULL. */
 typedef struct sb_scan {
     const sb_saved_data *items; /* those with no `tensor` are skipped */
     size_t item_count;
-    /* Called on any thread, at the same time, in the default floating-point mode. */
-    sb_status (*examine)(void *context, sb_chunk *chunk, void *bytes, sb_error *error);
-    /* Called for one examined chunk at a time, in order and in that mode. */
-    void (*collect)(void *context, const sb_chunk *chunk);
-    void *context;
+    sb_digest *digests; /* for each item; these two start as zeros */
+    sb_summary *summaries;
+    /* Called first, on any thread, at the same time, in the default floating-point mode. */
+    sb_status (*check)(const void *context, sb_chunk *chunk, char *bytes, sb_error *error);
+    const void *context;
 } sb_scan;
 
 /* Gives the failure that comes first in the data. A pipe's items must be all of its tensors. */

@@ -1,7 +1,6 @@
 /* The statistics of each tensor of a checkpoint, and which tensors are equal. */
 #include "api/checkpoint/checkpoint.h"
 #include "api/checkpoint/chunks.h"
-#include "api/file/file.h"
 #include "support/float_mode.h"
 
 #include <math.h>
@@ -10,29 +9,8 @@
 typedef struct finding {
     const sb_saved_tensor *saved;
     size_t index;
-    sb_summary summary;
     sb_digest digest;
 } finding;
-
-typedef struct inspection {
-    const sb_kernel *kernel;
-    finding *findings;
-} inspection;
-
-static sb_status examine(void *context, sb_chunk *chunk, void *bytes, sb_error *error) {
-    (void)error;
-    const inspection *in = context;
-    sb_dtype dtype = in->findings[chunk->item].saved->dtype;
-    chunk->summary = sb_summary_of(in->kernel, dtype, bytes, chunk->length);
-    chunk->digest = sb_digest_chunk(in->kernel, bytes, chunk->length);
-    return SB_OK;
-}
-
-static void collect(void *context, const sb_chunk *chunk) {
-    finding *f = &((inspection *)context)->findings[chunk->item];
-    sb_summary_merge(&f->summary, &chunk->summary);
-    sb_digest_extend(&f->digest, chunk->digest);
-}
 
 /* Any order in which equal tensors are next to each other. */
 static int compare_contents(const finding *a, const finding *b) {
@@ -67,12 +45,13 @@ static sb_statistics statistics_of(const sb_summary *summary) {
     return result;
 }
 
-static void report(sb_statistics *out, finding *findings, size_t count) {
+static void report(sb_statistics *out, finding *findings, const sb_summary *summaries,
+                   size_t count) {
     femode_t saved = sb_float_mode_enter();
     qsort(findings, count, sizeof *findings, compare_findings);
     const finding *first = findings;
     for (const finding *f = findings; f < findings + count; f++) {
-        out[f->index] = statistics_of(&f->summary);
+        out[f->index] = statistics_of(&summaries[f->index]);
         if (compare_contents(first, f) != 0)
             first = f;
         if (first != f && f->saved->byte_count)
@@ -84,23 +63,25 @@ static void report(sb_statistics *out, finding *findings, size_t count) {
 sb_status sb_inspect(sb_statistics *out, const sb_checkpoint *checkpoint,
                      const sb_scan_options *options, sb_error *error) {
     size_t count = checkpoint->tensor_count;
-    inspection in;
-    SB_TRY(sb_kernel_choose(&in.kernel, error));
-    in.findings = calloc(count + 1, sizeof *in.findings);
+    finding *findings = calloc(count + 1, sizeof *findings);
     sb_saved_data *items = calloc(count + 1, sizeof *items);
-    sb_status status = in.findings && items ? SB_OK : SB_FAIL_MEMORY(error);
-    for (size_t i = 0; i < count && status == SB_OK; i++) {
-        const sb_saved_tensor *saved = checkpoint->tensors[i];
-        items[i] = (sb_saved_data){saved, saved->dtype, NULL};
-        in.findings[i] = (finding){.saved = saved, .index = i};
-    }
+    sb_scan scan = {items, count, .digests = calloc(count + 1, sizeof *scan.digests),
+                    .summaries = calloc(count + 1, sizeof *scan.summaries)};
+    sb_status status =
+        findings && items && scan.digests && scan.summaries ? SB_OK : SB_FAIL_MEMORY(error);
+    for (size_t i = 0; i < count && status == SB_OK; i++)
+        items[i] = (sb_saved_data){checkpoint->tensors[i], checkpoint->tensors[i]->dtype, NULL};
     if (status == SB_OK)
-        status = sb_scan_run(&(sb_scan){items, count, examine, collect, &in}, options, error);
+        status = sb_scan_run(&scan, options, error);
     for (size_t i = 0; i < checkpoint->file_count && status == SB_OK; i++)
         status = sb_saved_file_check_end(&checkpoint->files[i], error);
+    for (size_t i = 0; i < count && status == SB_OK; i++)
+        findings[i] = (finding){checkpoint->tensors[i], i, scan.digests[i]};
     if (status == SB_OK)
-        report(out, in.findings, count);
+        report(out, findings, scan.summaries, count);
+    free(scan.summaries);
+    free(scan.digests);
     free(items);
-    free(in.findings);
+    free(findings);
     return status;
 }

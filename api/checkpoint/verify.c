@@ -133,21 +133,13 @@ static sb_status check_grown(const verification *v, const sb_chunk *chunk, char 
     return SB_OK;
 }
 
-static sb_status examine(void *context, sb_chunk *chunk, void *bytes, sb_error *error) {
+static sb_status check_chunk(const void *context, sb_chunk *chunk, char *bytes, sb_error *error) {
     const verification *v = context;
     const sb_kept *kept = v->file->sections[chunk->item].kept;
+    chunk->needs_digest = kept != NULL;
     if (!kept)
         return check_drawn(v, chunk, bytes, (sb_span){0, chunk->length}, error);
-    if (kept->corner)
-        SB_TRY(check_grown(v, chunk, bytes, error));
-    chunk->digest = sb_digest_chunk(v->file->kernel, bytes, chunk->length);
-    return SB_OK;
-}
-
-static void collect(void *context, const sb_chunk *chunk) {
-    verification *v = context;
-    if (v->file->sections[chunk->item].kept)
-        sb_digest_extend(&v->digests[chunk->item], chunk->digest);
+    return kept->corner ? check_grown(v, chunk, bytes, error) : SB_OK;
 }
 
 static sb_status conclude(sb_verdict *verdict, const verification *v, sb_error *error) {
@@ -191,8 +183,9 @@ static sb_status check(sb_verdict *verdict, verification *v, const expectation *
     if (status == SB_OK && expected)
         status = check_belongs(v, expected, error);
     SB_TRY(sb_blame(status, name, error));
-    SB_TRY(sb_scan_run(&(sb_scan){v->items, v->saved->tensor_count, examine, collect, v},
-                       v->options, error));
+    SB_TRY(
+        sb_scan_run(&(sb_scan){v->items, v->saved->tensor_count, v->digests, NULL, check_chunk, v},
+                    v->options, error));
     return sb_blame(conclude(verdict, v, error), name, error);
 }
 

@@ -64,6 +64,7 @@ typedef struct sb_selection {
     const char *slice;
     sb_cache *cache;
     const sb_kept *kept; /* for each entry; NULL without a base */
+    bool lacks_id;       /* nobody will call sb_file_id, which spares a raw file its plan's text */
 } sb_selection;
 
 /* `options` may be NULL. */
@@ -76,6 +77,9 @@ sb_status sb_file_open_selection(sb_file **out, const sb_selection *chosen, sb_e
 sb_status sb_selection_id(char out[SB_ID_SIZE], const sb_selection *chosen, sb_error *error);
 sb_status sb_split_selection(sb_split **out, const sb_selection *whole, uint64_t most_bytes,
                              sb_error *error);
+
+/* Finishes a file that is all header. */
+sb_status sb_file_finish_text(sb_file *file, const char *format, sb_error *error);
 
 /* Fails if it has tensors that were computed for another seed. Every read checks that too, so these
    are for refusing before anything has been begun. */

@@ -39,8 +39,9 @@ sb_status sb_select(sb_selection *out, const sb_plan *plan, const sb_file_option
     size_t count = options->tensor ? 1 : plan->saved_count;
     if (dtype != plan->dtype)
         SB_TRY(sb_plan_check_dtype(plan, plan->entries + first, count, dtype, error));
-    *out = (sb_selection){plan,  &FORMATS[format], dtype,          plan->entries + first,
-                          count, options->slice,   options->cache, NULL};
+    *out =
+        (sb_selection){plan,           &FORMATS[format],       dtype, plan->entries + first, count,
+                       options->slice, .cache = options->cache};
     return SB_OK;
 }
 
@@ -127,8 +128,10 @@ static sb_status describe(sb_file *file, const sb_selection *chosen, sb_error *e
     if (file->is_sliced)
         sb_slice_write(&slice, file->slice.box, file->slice.dropped, chosen->entries->tensor.rank);
     const char *sliced = slice.data ? slice.data : "";
-    sb_status status = identify(&file->identity, sb_selection_is_safetensors(chosen) ? &plan : NULL,
-                                chosen, sliced, &kept, error);
+    bool has_plan = sb_selection_is_safetensors(chosen);
+    sb_status status = SB_OK;
+    if (has_plan || !chosen->lacks_id)
+        status = identify(&file->identity, has_plan ? &plan : NULL, chosen, sliced, &kept, error);
     sb_file_origin origin = {plan, sliced, kept.data ? kept.data : ""};
     if (status == SB_OK && chosen->format->write_header)
         status = chosen->format->write_header(file, &origin, error);
@@ -183,6 +186,16 @@ sb_status sb_file_open(sb_file **out, const sb_plan *plan, const sb_file_options
     sb_selection chosen;
     SB_TRY(sb_select(&chosen, plan, options, error));
     return sb_file_open_selection(out, &chosen, error);
+}
+
+sb_status sb_file_finish_text(sb_file *file, const char *format, sb_error *error) {
+    if (file->header.failed)
+        return SB_FAIL_MEMORY(error);
+    file->format = format;
+    file->size = file->header.length;
+    sha256_init(&file->identity);
+    sb_id_update(&file->identity, file->header.data, file->header.length);
+    return SB_OK;
 }
 
 void sb_file_free(sb_file *file) {

@@ -230,13 +230,7 @@ static sb_status write_index(sb_file *file, const sb_split *split, sb_error *err
     sb_put_open(text, "weight_map", '{');
     SB_TRY(write_weight_map(text, split, error));
     sb_text_add(text, "\n}}\n");
-    if (text->failed)
-        return SB_FAIL_MEMORY(error);
-    file->format = "json";
-    file->size = text->length;
-    sha256_init(&file->identity);
-    sb_id_update(&file->identity, text->data, text->length);
-    return SB_OK;
+    return sb_file_finish_text(file, "json", error);
 }
 
 static sb_status open_index(sb_file **out, const sb_split *split, sb_error *error) {

@@ -54,12 +54,8 @@ static sb_model_file *add_row(sb_model *model, const char *name) {
 /* An extra file is all header, and has no seed in it. It takes `content` over. */
 static sb_status set_content(sb_file *file, sb_text content, sb_error *error) {
     free(file->header.data);
-    *file = (sb_file){.format = "raw", .header = content, .size = content.length};
-    if (content.failed)
-        return SB_FAIL_MEMORY(error);
-    sha256_init(&file->identity);
-    sha256_update(&file->identity, content.length, (const uint8_t *)content.data);
-    return SB_OK;
+    file->header = content;
+    return sb_file_finish_text(file, "raw", error);
 }
 
 sb_status sb_model_add(sb_model *model, const char *name, const char *bytes, size_t length,

@@ -41,7 +41,8 @@ sb_json_span sb_json_next_token(const char *at) {
     return (sb_json_span){start, at + (*at != '\0')};
 }
 
-sb_json_span sb_json_next_value(const char *at) {
+/* An array or an object is taken whole. */
+static sb_json_span next_value(const char *at) {
     sb_json_span first = sb_json_next_token(at);
     long depth = 0;
     for (sb_json_span token = first;; token = sb_json_next_token(token.end)) {
@@ -59,6 +60,6 @@ bool sb_json_next_member(sb_json_pair *out, const char *at) {
     if (*out->key.start != '"')
         return false;
     sb_json_span colon = sb_json_next_token(out->key.end);
-    out->value = sb_json_next_value(colon.end);
+    out->value = next_value(colon.end);
     return *colon.start == ':';
 }

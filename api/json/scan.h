@@ -20,9 +20,6 @@ typedef struct sb_json_span {
 /* What comes next after any white space: a string with its quotes, one of {}[]:, or a word. */
 sb_json_span sb_json_next_token(const char *at);
 
-/* The same, but an array or an object is taken whole. */
-sb_json_span sb_json_next_value(const char *at);
-
 typedef struct sb_json_pair {
     sb_json_span key, value;
 } sb_json_pair;

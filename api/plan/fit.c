@@ -50,35 +50,13 @@ static sb_status check_overflow(const sb_init *init, sb_dtype dtype, const sb_pa
     return SB_INVALID_LAYOUT;
 }
 
-/* How large a value usually is, or 0 if that is not for the dtype to spoil. */
-static double usual_magnitude(const sb_init *init) {
-    double bound = fmax(fabs(init->low), fabs(init->high));
-    switch (init->primitive) {
-    case SB_UNIFORM:
-    case SB_LOG_UNIFORM: return init->inverse_softplus ? 0 : bound;
-    case SB_NORMAL: return fmax(fabs(init->mean), init->std);
-    case SB_TRUNCATED_NORMAL: return fmin(fmax(fabs(init->mean), init->std), bound);
-    case SB_ORTHOGONAL:
-        return init->constant.value /
-               sqrt(fmax((double)init->matrices.rows, (double)init->matrices.columns));
-    case SB_CONSTANT:
-    case SB_DIAGONAL: return fabs(init->constant.value);
-    case SB_DATA:
-        for (size_t i = 0; i < init->value_count; i++)
-            bound = fmax(bound, fabs(init->values[i].value));
-        return bound;
-    case SB_VIEW: return 0;
-    }
-    __builtin_unreachable();
-}
-
 /* How large a region's values should be, if they are zeros in `dtype`. Otherwise 0. */
 static double lost_magnitude(const sb_tensor *tensor, const sb_init *init, sb_dtype dtype,
                              sb_view_checker *checker) {
     if (!sb_dtype_has_precision(dtype))
         return 0;
     if (init->primitive != SB_VIEW) {
-        double magnitude = usual_magnitude(init);
+        double magnitude = sb_init_magnitude(init);
         double made = sb_init_is_literal(init) ? magnitude : (float)magnitude;
         return sb_precision_round(sb_dtypes[dtype].precision, made) == 0 ? magnitude : 0;
     }

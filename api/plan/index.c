@@ -20,11 +20,12 @@ static int compare_and_poll(const void *left, const void *right, void *context) 
 }
 
 void sb_sort(void *items, size_t count, size_t size, int (*compare)(const void *, const void *)) {
-    qsort_r(items, count, size, compare_and_poll, &(sorting){compare, 0});
+    if (count > 1)
+        qsort_r(items, count, size, compare_and_poll, &(sorting){compare, 0});
 }
 
 /* FNV-1a. */
-static sb_label label_of(const char *text, size_t entry) {
+sb_label sb_label_of(const char *text, size_t entry) {
     uint32_t hash = 0x811C9DC5;
     for (const char *c = text; *c; c++)
         hash = (hash ^ (unsigned char)*c) * 0x01000193;
@@ -44,8 +45,7 @@ static int compare_labels(const void *left, const void *right) {
 static void sort_labels(sb_label *labels, size_t count, int shift) {
     enum { FEW = 32, BUCKETS = 256 };
     if (count <= FEW || shift < 0) {
-        if (count > 1)
-            sb_sort(labels, count, sizeof *labels, compare_labels);
+        sb_sort(labels, count, sizeof *labels, compare_labels);
         return;
     }
     size_t next[BUCKETS + 1] = {0};
@@ -67,8 +67,7 @@ static void sort_labels(sb_label *labels, size_t count, int shift) {
     (void)sb_poll(NULL);
 }
 
-/* Sorts the labels. If two are equal, returns true and sets `pair` to them in the plan's order. */
-static bool sort_and_find_twins(sb_label pair[2], sb_label *labels, size_t count) {
+bool sb_labels_sort(sb_label pair[2], sb_label *labels, size_t count) {
     sort_labels(labels, count, 24);
     for (size_t i = 1; i < count; i++) {
         if (compare_labels(&labels[i - 1], &labels[i]) == 0) {
@@ -81,13 +80,13 @@ static bool sort_and_find_twins(sb_label pair[2], sb_label *labels, size_t count
     return false;
 }
 
-static const sb_label *find(const sb_plan *plan, const char *name) {
-    sb_label wanted = label_of(name, 0);
-    return bsearch(&wanted, plan->labels, plan->label_count, sizeof wanted, compare_labels);
+const sb_label *sb_labels_find(const sb_label *labels, size_t count, const char *name) {
+    sb_label wanted = sb_label_of(name, 0);
+    return bsearch(&wanted, labels, count, sizeof wanted, compare_labels);
 }
 
 bool sb_plan_has_twice(const sb_plan *plan, const char *name) {
-    const sb_label *label = find(plan, name);
+    const sb_label *label = sb_labels_find(plan->labels, plan->label_count, name);
     return label && ((label > plan->labels && compare_labels(label - 1, label) == 0) ||
                      (label + 1 < plan->labels + plan->label_count &&
                       compare_labels(label, label + 1) == 0));
@@ -106,12 +105,12 @@ sb_status sb_plan_index(sb_plan *plan, sb_error *error) {
         for (size_t each = 0; each <= entry->alias_count; each++) {
             SB_TRY(sb_poll_at(plan->label_count, error));
             plan->labels[plan->label_count++] =
-                label_of(each ? entry->aliases[each - 1] : entry->name, i);
+                sb_label_of(each ? entry->aliases[each - 1] : entry->name, i);
         }
     }
 
     sb_label twins[2];
-    if (!sort_and_find_twins(twins, plan->labels, count))
+    if (!sb_labels_sort(twins, plan->labels, count))
         return SB_OK;
     const sb_entry *entry = &plan->entries[twins[1].entry];
     size_t alias = 0;
@@ -140,9 +139,9 @@ sb_status sb_plan_check_keys(const sb_plan *plan, sb_error *error) {
     size_t count = 0;
     for (size_t i = 0; i < plan->entry_count; i++)
         if (plan->entries[i].element_count && !sb_entry_is_view(&plan->entries[i]))
-            keys[count++] = label_of(plan->entries[i].tensor.key, i);
+            keys[count++] = sb_label_of(plan->entries[i].tensor.key, i);
     sb_label twins[2];
-    bool shared = sort_and_find_twins(twins, keys, count);
+    bool shared = sb_labels_sort(twins, keys, count);
     free(keys);
     if (!shared)
         return SB_OK;
@@ -156,7 +155,7 @@ sb_status sb_plan_check_keys(const sb_plan *plan, sb_error *error) {
 
 sb_status sb_plan_find(size_t *out, const sb_plan *plan, const char *name, sb_status failure,
                        const sb_path *path, sb_error *error) {
-    const sb_label *label = find(plan, name);
+    const sb_label *label = sb_labels_find(plan->labels, plan->label_count, name);
     if (label) {
         *out = label->entry;
         return SB_OK;

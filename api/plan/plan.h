@@ -43,6 +43,12 @@ typedef struct sb_label {
     uint32_t entry;
 } sb_label;
 
+sb_label sb_label_of(const char *text, size_t entry);
+
+/* Sorts them for searching. If two are equal, returns true and sets `pair` to them, by entry. */
+bool sb_labels_sort(sb_label pair[2], sb_label *labels, size_t count);
+const sb_label *sb_labels_find(const sb_label *labels, size_t count, const char *name);
+
 /* Where values that are too small for a dtype are zeros, and no error. */
 typedef enum sb_underflow {
     SB_UNDERFLOW_NOWHERE,

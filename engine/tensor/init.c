@@ -114,6 +114,27 @@ double sb_init_reach(const sb_init *init) {
     return fmax(fabs(low), fabs(high));
 }
 
+double sb_init_magnitude(const sb_init *init) {
+    double bound = fmax(fabs(init->low), fabs(init->high));
+    switch (init->primitive) {
+    case SB_UNIFORM:
+    case SB_LOG_UNIFORM: return init->inverse_softplus ? 0 : bound;
+    case SB_NORMAL: return fmax(fabs(init->mean), init->std);
+    case SB_TRUNCATED_NORMAL: return fmin(fmax(fabs(init->mean), init->std), bound);
+    case SB_ORTHOGONAL:
+        return init->constant.value /
+               sqrt(fmax((double)init->matrices.rows, (double)init->matrices.columns));
+    case SB_CONSTANT:
+    case SB_DIAGONAL: return fabs(init->constant.value);
+    case SB_DATA:
+        for (size_t i = 0; i < init->value_count; i++)
+            bound = fmax(bound, fabs(init->values[i].value));
+        return bound;
+    case SB_VIEW: return 0;
+    }
+    __builtin_unreachable();
+}
+
 const sb_number *sb_init_misfit(const sb_init *init, sb_dtype dtype) {
     if (init->primitive != SB_DATA)
         return sb_dtype_holds(dtype, &init->constant) ? NULL : &init->constant;

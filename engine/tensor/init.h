@@ -150,6 +150,9 @@ void sb_init_bounds(double *low, double *high, const sb_init *init);
 /* No value of a random initializer is larger in magnitude than this. */
 double sb_init_reach(const sb_init *init);
 
+/* How large a value usually is, or 0 if that is not for a dtype to spoil. */
+double sb_init_magnitude(const sb_init *init);
+
 /* Whether every value is finite, or exact, in `dtype`. Only then may it be filled in `dtype`.
    For a view, ask sb_view_check. */
 bool sb_init_fits(const sb_init *init, sb_dtype dtype);

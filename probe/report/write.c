@@ -5,21 +5,16 @@
 #include "support/names.h"
 #include "support/numerics.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
 /* Nine digits are all that f32 arithmetic gives. */
-static void write_number(sb_text *text, const char *key, double value) {
-    sb_put_json(text, key, isfinite(value) ? "" : "null");
-    if (isfinite(value))
-        sb_text_format(text, "%.9g", value);
-}
-
 static void write_numbers(sb_text *text, const void *row, sb_names table) {
     const sb_field *fields = table.rows;
     for (const sb_field *field = fields; field < fields + table.count; field++)
         if (field->offset != SB_NOT_A_NUMBER)
-            write_number(text, field->key, *sb_field_of(row, field));
+            sb_put_rounded(text, field->key, *sb_field_of(row, field), FLT_DECIMAL_DIG);
 }
 
 static void write_histogram(sb_text *text, const sb_histogram *histogram) {
@@ -38,7 +33,8 @@ static void write_layer(sb_text *text, const sb_layer_row *layer) {
     sb_put_open(text, NULL, '{');
     sb_put_string(text, "name", layer->name);
     sb_put_string(text, "type", layer->type);
-    write_number(text, "source", layer->source == SB_NO_ROW ? NAN : (double)layer->source);
+    sb_put_rounded(text, "source", layer->source == SB_NO_ROW ? NAN : (double)layer->source,
+                   FLT_DECIMAL_DIG);
     sb_put_bool(text, "in_branch", layer->in_branch);
     sb_put_bool(text, "ends_branch", layer->ends_branch);
     sb_put_bool(text, "in_band", sb_layer_is_in_band(layer));
@@ -84,7 +80,7 @@ static void write_report(sb_text *text, const sb_report_info *report) {
     sb_put_string(text, "mode", report->mode);
     sb_put_string(text, "dtype", report->dtype);
     sb_put_integer(text, "batch_size", report->batch_size);
-    write_number(text, "batch_std", report->batch_std);
+    sb_put_rounded(text, "batch_std", report->batch_std, FLT_DECIMAL_DIG);
     sb_put_open(text, "layers", '[');
     for (size_t i = 0; i < report->layer_count; i++)
         write_layer(text, &report->layers[i]);

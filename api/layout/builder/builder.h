@@ -55,12 +55,6 @@ typedef struct sb_declared {
     const char *changed_by; /* the label of a rule that changed it, or one of its sources */
 } sb_declared;
 
-static inline sb_geometry sb_declared_geometry(const sb_declared *declared,
-                                               const sb_initializer *initializer) {
-    bool is_default = initializer == declared->initializer && declared->framework_geometry;
-    return is_default ? *declared->framework_geometry : declared->geometry;
-}
-
 /* A layer's weight that is another tensor. */
 typedef struct sb_tie {
     struct sb_tie *earlier;

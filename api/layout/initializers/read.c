@@ -402,13 +402,14 @@ static sb_status read_initializer(sb_initializer *out, sb_builder *builder, cons
                                   sb_error *error) {
     const struct row *row;
     SB_TRY(find_row(&row, value, error));
-    /* A bare name is an object with no parameters. */
+    /* A bare name is an object with no parameters, and a view's are read later. */
     bool is_object = sb_json_type_of(value) == SB_JSON_OBJECT;
+    bool is_view = row->start.kind == SB_INITIALIZER_VIEW;
+    bool has_keys = is_object && !is_view;
     sb_json given[PARAMETER_COUNT];
     sb_status status = sb_json_some(given, value, SB_NAMES(PARAMETERS), row->parameters | 1 << TYPE,
-                                    is_object ? error : NULL);
-    bool is_view = row->start.kind == SB_INITIALIZER_VIEW;
-    if (is_object && !is_view && status != SB_OK)
+                                    has_keys ? error : NULL);
+    if (has_keys && status != SB_OK)
         return refuse_tensor_keys(value, error);
 
     memcpy(out, &row->start, sizeof *out);

@@ -135,10 +135,11 @@ sb_status sb_initializer_resolve(sb_entry *entry, sb_builder *builder, const sb_
     for (size_t i = 0; i < declared->part_count; i++)
         r.part_room += 1 + most_insets(declared->parts[i].initializer);
 
+    bool is_default = initializer == declared->initializer && declared->framework_geometry;
     sb_region region = {.plan = builder->plan,
                         .entry = entry,
                         .declared = declared,
-                        .geometry = sb_declared_geometry(declared, initializer),
+                        .geometry = is_default ? *declared->framework_geometry : declared->geometry,
                         .framework = builder->framework,
                         .box = whole,
                         .initializer = initializer,
