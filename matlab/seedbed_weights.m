@@ -205,18 +205,16 @@ dtypes = cellfun(@(t) field_or(t, 'dtype', plan.dtype), tensors, 'UniformOutput'
 % The data has the widest elements first, and is otherwise in the plan's order.
 bits = str2double(regexprep(strrep(dtypes, 'bool', '8'), '\D', ''));
 [~, order] = sort(-bits);
-arrays = cell(size(tensors));
+arrays = cell(numel(tensors), 1);
 for k = order(:)'
     arrays{k} = read_array(file, dtypes{k}, tensors{k}.shape(:)');
 end
 
-names = {};
-values = {};
-for k = 1:numel(tensors)
-    tied = [{tensors{k}.name}; field_or(tensors{k}, 'aliases', {})];
-    names(end + (1:numel(tied))) = tied;
-    values(end + (1:numel(tied))) = arrays(k);
-end
+names = cellfun(@(t) [{t.name}; field_or(t, 'aliases', {})], tensors(:), 'UniformOutput', false);
+values = cellfun(@(tied, k) arrays(k * ones(numel(tied), 1)), names, num2cell(1:numel(names))', ...
+    'UniformOutput', false);
+names = vertcat({}, names{:});
+values = vertcat({}, values{:});
 end
 
 function plan = read_plan(file)
@@ -278,27 +276,41 @@ function node = nest(names, parts, values, depth)
 node = struct();
 if isempty(names)
     return
+elseif isscalar(names)
+    node = values{1};
+    for k = numel(parts{1}):-1:depth
+        node = cell2struct({node}, {field_name(parts{1}{k}, names{1})}, 1);
+    end
+    return
 end
 heads = cellfun(@(p) p{depth}, parts, 'UniformOutput', false);
 heads(cellfun(@isempty, heads)) = {''};
 [~, firsts, groups] = unique(heads, 'first');
-owners = struct();
-for first = sort(firsts(:))'
-    field = field_name(heads{first}, names{first});
-    if isfield(owners, field)
-        collide(owners.(field), names{first}, field);
+% Sorted by group, each group's members are one run. Octave is slow to add or look up one field
+% among many, so the struct is made at once.
+[~, by_group] = sort(groups(:));
+ends = cumsum(accumarray(groups(:), 1));
+starts = [1; ends(1:end - 1) + 1];
+[firsts, order] = sort(firsts(:));
+fields = cellfun(@field_name, heads(firsts), names(firsts), 'UniformOutput', false);
+[~, owners, uses] = unique(fields, 'first');
+owners = owners(uses);
+children = cell(numel(order), 1);
+for k = 1:numel(order)
+    if owners(k) ~= k
+        collide(names{firsts(owners(k))}, names{firsts(k)}, fields{k});
     end
-    owners.(field) = names{first};
-    members = find(groups(:)' == groups(first));
-    is_leaf = cellfun(@numel, parts(members)) == depth;
+    members = by_group(starts(order(k)):ends(order(k)));
+    is_leaf = cellfun('length', parts(members)) == depth;
     if ~any(is_leaf)
-        node.(field) = nest(names(members), parts(members), values(members), depth + 1);
+        children{k} = nest(names(members), parts(members), values(members), depth + 1);
     elseif isscalar(members)
-        node.(field) = values{first};
+        children{k} = values{members};
     else
-        collide(names{members(is_leaf)}, names{members(find(~is_leaf, 1))}, field);
+        collide(names{members(is_leaf)}, names{members(find(~is_leaf, 1))}, fields{k});
     end
 end
+node = cell2struct(children, fields(:), 1);
 end
 
 function field = field_name(part, name)
