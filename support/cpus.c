@@ -58,6 +58,16 @@ void sb_use_all_cpus(void) {
         sched_setaffinity(0, sizeof cpus, cpus.mask);
 }
 
+void sb_move_away(pthread_t thread) {
+    sb_cpus all;
+    if (pthread_getaffinity_np(thread, sizeof all, all.mask) != 0)
+        return;
+    sb_cpus others = all;
+    CPU_CLR_S((size_t)sched_getcpu(), sizeof others, others.mask);
+    if (pthread_setaffinity_np(thread, sizeof others, others.mask) == 0)
+        pthread_setaffinity_np(thread, sizeof all, all.mask);
+}
+
 unsigned sb_default_threads(void) {
     const char *setting = getenv("OMP_NUM_THREADS");
     long told = setting ? strtol(setting, NULL, 10) : 0;

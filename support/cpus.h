@@ -2,6 +2,7 @@
 #ifndef SB_CPUS_H
 #define SB_CPUS_H
 
+#include <pthread.h>
 #include <sched.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -18,6 +19,10 @@ bool sb_cpus_before_binding(sb_cpus *out);
 
 /* Undoes that binding for the calling thread, which must not be a host program's. */
 void sb_use_all_cpus(void);
+
+/* Linux may queue a new thread behind its creator for milliseconds, while other CPUs idle. This
+   moves it to one of those, and leaves it free to move again. The thread must not end meanwhile. */
+void sb_move_away(pthread_t thread);
 
 /* The machine's memory, or its cgroup's limit if that is less. */
 uint64_t sb_machine_bytes(void);

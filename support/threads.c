@@ -53,12 +53,11 @@ unsigned sb_team_size(const sb_team *team, uint64_t task_count) {
 }
 
 uint64_t sb_team_task_length(const sb_team *team, uint64_t total, uint64_t least) {
-    enum { TASKS_A_THREAD = 8, MOST_JOINED = 32, LINE = 64 };
-    unsigned threads = sb_team_size(team, total / least);
-    uint64_t share = total / threads;
-    uint64_t joined = threads > 1 ? share / (2 * least * TASKS_A_THREAD) : MOST_JOINED;
-    return sb_least(share / LINE * LINE + LINE,
-                    2 * least * sb_least(sb_most(joined, 1), MOST_JOINED));
+    enum { TASKS_A_THREAD = 4, LONGEST = 64, LINE = 64 };
+    uint64_t threads = sb_team_size(team, total / least);
+    uint64_t length =
+        threads > 1 ? sb_divide_up(total, threads * TASKS_A_THREAD * LINE) * LINE : total;
+    return sb_least(sb_most(length, least / 2), LONGEST * least);
 }
 
 bool sb_team_has_spare(const sb_team *team) {
@@ -107,7 +106,8 @@ typedef struct loop {
     sb_task_fn *run;
     void *context;
     _Atomic uint64_t next_task;
-    _Atomic unsigned booked; /* of the team's helpers, and not yet given back */
+    _Atomic unsigned booked;  /* of the team's helpers, and not yet given back */
+    pthread_mutex_t starting; /* held while helpers are started, so that none ends meanwhile */
 } loop;
 
 /* Takes up to `wanted` of the team's threads that are not at work. */
@@ -137,8 +137,11 @@ static void run_tasks(void *argument) {
 static bool has_stopped(const void *team) { return ((const sb_team *)team)->status != SB_OK; }
 
 static void *help(void *argument) {
-    sb_use_cancel(&(sb_cancel){has_stopped, ((loop *)argument)->team});
-    run_tasks(argument);
+    loop *l = argument;
+    sb_use_cancel(&(sb_cancel){has_stopped, l->team});
+    run_tasks(l);
+    pthread_mutex_lock(&l->starting);
+    pthread_mutex_unlock(&l->starting);
     return NULL;
 }
 
@@ -162,9 +165,11 @@ static void run_on_own_threads(loop *l, unsigned helper_count) {
     if (sb_cpus_before_binding(&cpus))
         pthread_attr_setaffinity_np(&attributes, sizeof cpus, cpus.mask);
     unsigned started = 0;
+    pthread_mutex_lock(&l->starting);
     while (started < helper_count && l->next_task < l->task_count &&
            pthread_create(&helpers[started], &attributes, help, l) == 0)
-        started++;
+        sb_move_away(helpers[started++]);
+    pthread_mutex_unlock(&l->starting);
     pthread_attr_destroy(&attributes);
     run_tasks(l);
     while (started > 0)
@@ -179,7 +184,7 @@ static void run_unless_stopped(void *argument, uint64_t task) {
 
 void sb_team_each(sb_team *team, uint64_t task_count, sb_task_fn *run, void *context) {
     unsigned helper_count = task_count > 1 ? book_helpers(team, task_count - 1) : 0;
-    loop l = {team, task_count, run, context, 0, helper_count};
+    loop l = {team, task_count, run, context, 0, helper_count, PTHREAD_MUTEX_INITIALIZER};
     if (helper_count == 0)
         run_tasks(&l);
     else if (!own_executor)

@@ -44,8 +44,8 @@ static inline void sb_team_start(sb_team *out, unsigned threads) {
 /* How many threads it would use for `task_count` tasks: at least 1. */
 unsigned sb_team_size(const sb_team *team, uint64_t task_count);
 
-/* How long to make the tasks that share `total` out, so that each thread gets `least` or more. They
-   grow while there are enough to balance, since a longer one wastes less of a transposed source. */
+/* How long to make the tasks that share `total` out, if `least` repays the start of a thread. Each
+   thread gets only a few, since a longer one wastes less of a transposed source. */
 uint64_t sb_team_task_length(const sb_team *team, uint64_t total, uint64_t least);
 
 /* Whether a loop that began now would get more than the calling thread. */

@@ -112,8 +112,10 @@ def sink(*_):
         others.update(os.sched_getaffinity(0))
     return 0
 
-while not others:
+streams = 0  # several, since a helper is kept off its caller's CPU for a moment as it starts
+while streams < 5 or not others:
     library.sb_file_stream(file, ctypes.c_uint64(0), 4, sink, None, None)
+    streams += 1
 print(json.dumps([len(os.sched_getaffinity(0)), library.sb_default_threads(), sorted(others)]))
 """
     unbound = python("print(ctypes.CDLL(os.environ['SEEDBED_LIBRARY']).sb_default_threads())")

@@ -57,8 +57,8 @@ static void work_is_cut_for_as_many_threads_as_it_repays(void **state) {
     enum { LEAST = 1000 };
     static const uint64_t CASES[][3] = {
         /* threads, total, tasks */
-        {4, 0, 0},      {4, 1999, 1},    {4, 2000, 2},      {4, 3999, 3},  {4, 6000, 4},
-        {4, 40000, 20}, {4, 640000, 32}, {4, 6400000, 100}, {1, 64000, 1},
+        {4, 0, 0},       {4, 1999, 1},      {4, 2000, 4},  {4, 4000, 8},
+        {4, 409600, 16}, {4, 6400000, 100}, {1, 64000, 1},
     };
     for (size_t i = 0; i < COUNT(CASES); i++) {
         sb_team team = {.threads = (unsigned)CASES[i][0]};
