@@ -5,9 +5,15 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
+
+#ifndef MADV_POPULATE_WRITE /* Linux 5.14 has it, and glibc 2.35 */
+#define MADV_POPULATE_WRITE 23
+#endif
 
 enum {
     HUGE_PAGE = 2 << 20,
+    LEAST_POPULATED = 128 << 10,
     LEAST_SHARE = 1 << 18, /* of elements: it repays the start of a thread */
 };
 
@@ -85,8 +91,25 @@ sb_status sb_shards_run(sb_shard_job *jobs, size_t count, unsigned threads, sb_p
     return sb_team_status(&f.team, error);
 }
 
+/* One call maps small pages in three fifths of the time that their faults take. It is slow on pages
+   that are mapped already, so one is asked about first. */
+static void populate(char *memory, size_t size) {
+    if (size < LEAST_POPULATED)
+        return;
+    size_t page = (size_t)getpagesize();
+    size_t before = -(uintptr_t)memory % page;
+    unsigned char residence;
+    if (mincore(memory + before, 1, &residence) == 0 && !(residence & 1))
+        madvise(memory + before, (size - before) / page * page, MADV_POPULATE_WRITE);
+}
+
 static void draw_piece(const sb_shard_job *job, uint64_t first, size_t count, sb_team *team) {
     char *out = job->out + first * sb_dtypes[job->job.dtype].size;
+    size_t size = count * sb_dtypes[job->job.dtype].size;
+    size_t head = sb_least(-(uintptr_t)out % HUGE_PAGE, size); /* huge pages lie between these */
+    size_t tail = (size - head) % HUGE_PAGE;
+    populate(out, head);
+    populate(out + size - tail, tail);
     sb_team_fail(team, sb_fill(out, &job->job, first, count), NULL);
 }
 
