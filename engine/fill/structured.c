@@ -1,5 +1,7 @@
 #include "engine/fill/structured.h"
 
+#include "support/error.h"
+
 void sb_data_append(sb_word_buffer *buffer, const sb_init *init, sb_span run) {
     sb_dtype dtype = buffer->job->dtype;
     size_t components = sb_dtype_components(dtype);
@@ -57,12 +59,8 @@ sb_status sb_orthogonal_append(sb_word_buffer *buffer, const sb_segment *segment
         uint64_t offset = run.start % (shape->rows * width);
         step = sb_least(sb_extent(run), shape->rows * width - offset);
         sb_matrix_request request = request_for(buffer, segment, run.start - offset);
-        request.first_row = offset / width;
-        request.end_row = (offset + step - 1) / width + 1;
-        sb_status result =
-            sb_matrix_acquire(hold, &buffer->job->matrices, buffer->job->kernel, &request);
-        if (result != SB_OK)
-            return result;
+        request.rows = (sb_span){offset / width, sb_divide_up(offset + step, width)};
+        SB_TRY(sb_matrix_acquire(hold, &buffer->job->matrices, buffer->job->kernel, &request));
         sb_word_buffer_append_floats(buffer, &segment->init->draw, hold->values + offset, step);
     }
     return SB_OK;

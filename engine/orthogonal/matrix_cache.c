@@ -373,14 +373,14 @@ static void take(sb_matrix_hold *hold, const sb_matrix_source *source, const sb_
 typedef struct making {
     const sb_matrix_source *source;
     entry *held;
-    sb_interval pieces;
+    sb_span pieces;
     unsigned most_makers; /* each needs a panel's memory */
 } making;
 
 /* How many of the pieces may be taken now. */
 static size_t count_open(const making *m) {
     size_t count = 0;
-    for (size_t i = m->pieces.first; i < m->pieces.end; i++)
+    for (size_t i = m->pieces.start; i < m->pieces.stop; i++)
         count += m->held->set.states[i] == SB_PIECE_OPEN;
     return m->held->makers < m->most_makers ? count : 0;
 }
@@ -402,8 +402,7 @@ static void make_open_piece(void *context, uint64_t task) {
     sb_matrix_set *set = &m->held->set;
     bool is_last = false;
     pthread_mutex_lock(&cache->lock);
-    uint8_t *state =
-        memchr(set->states + m->pieces.first, SB_PIECE_OPEN, m->pieces.end - m->pieces.first);
+    uint8_t *state = memchr(set->states + m->pieces.start, SB_PIECE_OPEN, sb_extent(m->pieces));
     if (state && m->held->makers < m->most_makers) {
         *state = SB_PIECE_TAKEN;
         m->held->makers++;
@@ -420,20 +419,17 @@ static void make_open_piece(void *context, uint64_t task) {
         shrink_to_values(cache, m->held);
 }
 
-static bool is_empty(sb_interval interval) { return interval.first == interval.end; }
-
 /* Gives up the lock meanwhile. It looks ahead by enough panels to keep the team busy, and its
    threads that come for other rows of the set join in. */
-static void make_rows(const sb_matrix_source *source, entry *held, sb_interval panels,
+static void make_rows(const sb_matrix_source *source, entry *held, sb_span panels,
                       const sb_matrix_request *request) {
     sb_matrix_cache *cache = source->cache;
     const sb_matrix_set *set = &held->set;
     making m = {source, held, .most_makers = sb_team_size(source->team, set->unmade_count)};
-    size_t reach = sb_matrix_set_panels(set, (sb_interval){0, request->reach}).end;
-    size_t ahead = sb_least(panels.first + 2 * (size_t)m.most_makers, reach);
-    sb_interval wanted = {panels.first,
-                          m.most_makers > 1 && ahead > panels.end ? ahead : panels.end};
-    while (source->team->status == SB_OK && !is_empty(sb_matrix_set_next(set, panels))) {
+    size_t reach = sb_matrix_set_panels(set, (sb_span){0, request->reach}).stop;
+    size_t ahead = sb_least(panels.start + 2 * (size_t)m.most_makers, reach);
+    sb_span wanted = {panels.start, m.most_makers > 1 && ahead > panels.stop ? ahead : panels.stop};
+    while (source->team->status == SB_OK && sb_extent(sb_matrix_set_next(set, panels)) > 0) {
         m.pieces = sb_matrix_set_next(set, wanted);
         size_t open = count_open(&m);
         if (open == 0) {
@@ -461,18 +457,19 @@ static void make_tiny(sb_matrix_hold *hold, const sb_matrix_source *source, cons
 
 sb_status sb_matrix_acquire(sb_matrix_hold *hold, const sb_matrix_source *source,
                             const sb_kernel *kernel, const sb_matrix_request *request) {
-    sb_interval rows = {request->first_row, request->end_row};
+    sb_span rows = request->rows;
     bool is_held = hold->entry && compare_ids(&hold->entry->set.id, &request->id) == 0;
     if (!is_held && elements_needed(request) <= TINY_BYTES / sizeof(float)) {
         make_tiny(hold, source, kernel, &request->id);
-    } else if (!is_held || rows.first < hold->ready_rows.first || rows.end > hold->ready_rows.end) {
+    } else if (!is_held || rows.start < hold->ready_rows.start ||
+               rows.stop > hold->ready_rows.stop) {
         if (!is_held)
             sb_matrix_release(hold, source->cache);
         pthread_mutex_lock(&source->cache->lock);
         if (!is_held)
             take(hold, source, kernel, request);
         if (hold->entry) {
-            sb_interval panels = sb_matrix_set_panels(&hold->entry->set, rows);
+            sb_span panels = sb_matrix_set_panels(&hold->entry->set, rows);
             make_rows(source, hold->entry, panels, request);
             start_turn(hold->entry, source->team->status == SB_OK);
             hold->ready_rows = sb_matrix_set_rows(&hold->entry->set, panels);
@@ -480,6 +477,6 @@ sb_status sb_matrix_acquire(sb_matrix_hold *hold, const sb_matrix_source *source
         unlock(source->cache);
     }
     sb_status status = source->team->status;
-    hold->wants_more = status == SB_OK && rows.end < request->reach;
+    hold->wants_more = status == SB_OK && rows.stop < request->reach;
     return status;
 }

@@ -35,7 +35,7 @@ typedef struct sb_matrix_source {
 
 typedef struct sb_matrix_request {
     sb_matrix_set_id id;
-    uint64_t first_row, end_row;
+    sb_span rows;
     uint64_t reach; /* rows from here on will not be asked for next */
     uint64_t seed;
     /* Sets that take turns within a tensor's rows, or that it views, are of use only together, so
@@ -48,7 +48,7 @@ typedef struct sb_matrix_request {
 typedef struct sb_matrix_hold {
     struct sb_cached_set *entry;
     const float *values;
-    sb_interval ready_rows;
+    sb_span ready_rows;
     bool wants_more; /* of the set, after the last request */
     bool is_tiny;    /* then the set is not in the cache */
 } sb_matrix_hold;

@@ -99,35 +99,34 @@ void sb_matrix_set_free(sb_matrix_set *set) {
     free(set->states);
 }
 
-sb_interval sb_matrix_set_panels(const sb_matrix_set *set, sb_interval rows) {
+sb_span sb_matrix_set_panels(const sb_matrix_set *set, sb_span rows) {
     if (is_tall(&set->id))
-        return (sb_interval){0, set->panel_count};
-    return (sb_interval){rows.first / SB_HAAR_PANEL, sb_divide_up(rows.end, SB_HAAR_PANEL)};
+        return (sb_span){0, set->panel_count};
+    return (sb_span){rows.start / SB_HAAR_PANEL, sb_divide_up(rows.stop, SB_HAAR_PANEL)};
 }
 
-sb_interval sb_matrix_set_rows(const sb_matrix_set *set, sb_interval panels) {
+sb_span sb_matrix_set_rows(const sb_matrix_set *set, sb_span panels) {
     if (is_tall(&set->id))
-        return (sb_interval){0, set->id.rows};
-    return (sb_interval){panels.first * SB_HAAR_PANEL, panels.end * SB_HAAR_PANEL};
+        return (sb_span){0, set->id.rows};
+    return (sb_span){panels.start * SB_HAAR_PANEL, panels.stop * SB_HAAR_PANEL};
 }
 
-static sb_interval without_made(const sb_matrix_set *set, sb_interval pieces) {
-    while (pieces.first < pieces.end && set->states[pieces.first] == SB_PIECE_MADE)
-        pieces.first++;
+static sb_span without_made(const sb_matrix_set *set, sb_span pieces) {
+    while (pieces.start < pieces.stop && set->states[pieces.start] == SB_PIECE_MADE)
+        pieces.start++;
     return pieces;
 }
 
-sb_interval sb_matrix_set_next(const sb_matrix_set *set, sb_interval panels) {
+sb_span sb_matrix_set_next(const sb_matrix_set *set, sb_span panels) {
     if (set->unmade_count == 0)
-        return (sb_interval){0, 0};
+        return (sb_span){0, 0};
     size_t each = set->pieces_per_panel;
     size_t end = reflector_piece_count(set) + set->panel_count * each;
-    sb_interval own =
-        without_made(set, (sb_interval){end - panels.end * each, end - panels.first * each});
-    if (own.first == own.end || set->panel_count == 1)
+    sb_span own = without_made(set, (sb_span){end - panels.stop * each, end - panels.start * each});
+    if (own.start == own.stop || set->panel_count == 1)
         return own;
-    sb_interval reflectors = without_made(set, (sb_interval){0, panels.end * each});
-    return reflectors.first < reflectors.end ? reflectors : own;
+    sb_span reflectors = without_made(set, (sb_span){0, panels.stop * each});
+    return reflectors.start < reflectors.stop ? reflectors : own;
 }
 
 /* Q is a tall matrix as it stands. Otherwise its columns are the rows. */

@@ -8,6 +8,7 @@
 #define SB_MATRIX_SET_H
 
 #include "engine/kernel/kernel.h"
+#include "engine/tensor/box.h"
 #include "support/threads.h"
 
 typedef struct sb_matrix_set_id {
@@ -29,11 +30,6 @@ typedef struct sb_matrix_set {
     size_t unmade_count;
 } sb_matrix_set;
 
-/* Rows, panels or pieces. */
-typedef struct sb_interval {
-    size_t first, end;
-} sb_interval;
-
 /* The memory of a set while one thread makes it, or once it is finished. */
 uint64_t sb_matrix_set_bytes(const sb_matrix_set_id *id, bool is_finished);
 
@@ -45,12 +41,12 @@ void sb_matrix_set_free(sb_matrix_set *set);
 void sb_matrix_set_free_reflectors(sb_matrix_set *set);
 
 /* The panels that some rows need, and all the rows that those panels give. */
-sb_interval sb_matrix_set_panels(const sb_matrix_set *set, sb_interval rows);
-sb_interval sb_matrix_set_rows(const sb_matrix_set *set, sb_interval panels);
+sb_span sb_matrix_set_panels(const sb_matrix_set *set, sb_span rows);
+sb_span sb_matrix_set_rows(const sb_matrix_set *set, sb_span panels);
 
 /* The pieces to make next for some panels, with the longest first. None waits for another, and some
    may be taken or made. There are none if the panels are ready. */
-sb_interval sb_matrix_set_next(const sb_matrix_set *set, sb_interval panels);
+sb_span sb_matrix_set_next(const sb_matrix_set *set, sb_span panels);
 
 /* Changes no state, so it needs no lock. False if the team stops. */
 bool sb_matrix_set_make(const sb_matrix_set *set, size_t piece, sb_team *team);
