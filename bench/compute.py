@@ -72,7 +72,19 @@ def all_cores() -> None:
                 "memset": memset,
             }
             rates = in_turns("G/s", contenders)
-            rates.report(ours, min(ideal, "memset", key=rates.median), 0.9)
+            for peer in (ideal, "memset"):
+                is_limit = peer == min(ideal, "memset", key=rates.median)
+                rates.report(ours, peer, 0.9 if is_limit else None)
+
+    for size in (1 << 20, 4 << 20, 16 << 20):  # each call starts its own threads
+        part = memory[: size // 4]
+        read = partial(fill, part, one_tensor([part.size], NORMAL))
+        ours, repeat = f"library, calls of {size >> 20} MiB", (64 << 20) // size
+        contenders = {
+            ours: timed(part.size / 1e9, partial(read, CORES), repeat=repeat),
+            ideal: timed(CORES * part.size / 1e9, partial(read, 1), repeat=repeat),
+        }
+        in_turns("G/s", contenders).report(ours, ideal)
 
 
 def shards() -> None:

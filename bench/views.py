@@ -27,6 +27,7 @@ VIEWS: dict[str, tuple[list[int], list[Json], list[int], int, float]] = {
     "transpose": ([14336, 4096], TRANSPOSE, [4096, 14336], 1, 0.6),
     "OIHW to HWIO": ([512, 512, 3, 3], [{"permute": [2, 3, 1, 0]}], [3, 3, 512, 512], 24, 0.4),
 }
+MAPS: dict[str, Json | str] = {"clamp": {"clamp": [-0.01, 0.01]}, "exp": "exp"}
 
 
 def view(source: str, steps: list[Json]) -> Json:
@@ -73,6 +74,11 @@ def views() -> None:
         for name, (source, steps, shape, copies, goal) in VIEWS.items():
             layout = layout_of(viewing([shape] * copies, steps), drawn([source] * copies), dtype)
             beside_plain(name, layout, copies * math.prod(shape), dtype, goal)
+        for name, step in MAPS.items():
+            shape = [4096, 4096]
+            tensor = {"name": "v", "shape": shape, "init": view("s0", []) | {"map": [step]}}
+            layout = layout_of([tensor], drawn([shape]), dtype)
+            beside_plain(f"a map of {name}", layout, math.prod(shape), dtype, None)
     for experts in (8, 512):
         layout = stack_of_experts(experts, (1 << 18) // experts, "bf16")
         beside_plain(f"a stack of {2 * experts} parts", layout, 1 << 28, "bf16", None)

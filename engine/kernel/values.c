@@ -66,10 +66,14 @@ SB_INLINE void convert(char *out, sb_precision precision, sb_draw draw, sb_formu
         SB_UNROLL for (size_t line = 0; line < STEP * size; line += CACHE_LINE) {
             __builtin_prefetch(out + SB_PAGE_WORDS * size + line, 1);
         }
+        /* Rounding to 16 bits waits for the division, so it comes when that has had longest. */
+        if (size > 2)
+            store(out, precision, z, &draw, formula);
         words += STEP;
         step next_y = positions(words + STEP, &draw, formula);
         step next_z = standard_values(words, y, &draw, formula);
-        store(out, precision, z, &draw, formula); /* last, when its division has had longest */
+        if (size == 2)
+            store(out, precision, z, &draw, formula);
         y = next_y;
         z = next_z;
     }
