@@ -1,13 +1,11 @@
 #include "probe/ops/measure.h"
 
-#include "engine/tensor/box.h"
-
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* Columns that are followed down the rows together, with their sums in the first-level cache. */
-enum { STRIP = 1024, NARROW_STRIP = 256 };
+enum { STRIP = 1024, NARROW_STRIP = 256, ROWS = 4 /* at a time */ };
 
 /* The bits of magnitudes, which sort as the magnitudes do. */
 enum { F16_FLUSH = 0x33000000, F16_OVERFLOW = 0x477FF000, NONFINITE = 0x7F800000 };
@@ -80,15 +78,23 @@ SB_VECTORIZED static void summarise_strip(part *out, const summarising *s, size_
         firsts[i] = values[i];
         sums[i] = squares[i] = 0;
     }
-    for (size_t row = 0; row < rows->count; row++) {
-        const float *x = values + row * s->stride;
+    for (size_t row = 0; row < rows->count; row += ROWS) {
+        size_t count = sb_least(ROWS, rows->count - row);
+        const float *x[ROWS]; /* past the end they are the first row, which adds nothing */
+        for (size_t k = 0; k < ROWS; k++)
+            x[k] = values + (k < count ? row + k : 0) * s->stride;
 #pragma omp simd
         for (size_t i = 0; i < width; i++) {
-            double offset = x[i] - firsts[i];
-            sums[i] += offset;
-            squares[i] += offset * offset;
+            double a = x[0][i] - firsts[i];
+            double b = x[1][i] - firsts[i];
+            double c = x[2][i] - firsts[i];
+            double d = x[3][i] - firsts[i];
+            sums[i] += a + b + (c + d);
+            squares[i] += a * a + b * b + (c * c + d * d);
         }
-        classify(out, (const bits *)x, width);
+        size_t together = width == s->stride ? count : 1;
+        for (size_t k = 0; k < count; k += together)
+            classify(out, (const bits *)x[k], together * width);
     }
     double per_row = 1 / (double)rows->count;
     part sum = *out;
@@ -176,15 +182,15 @@ SB_VECTORIZED static void bin_chunk(void *context, sb_loop_chunk chunk) {
             for (size_t turn = 0; turn < TALLIES; turn++)
                 tallies[turn][pairs[i + turn]]++;
     }
-    for (; at < chunk.end; at++)
-        counts[bin_of(b->values[at], shrink, least, scale)]++;
-    for (size_t pair = 0; pair < PAIR_COUNT; pair++) {
+    for (size_t pair = 0; at > chunk.begin && pair < PAIR_COUNT; pair++) {
         uint64_t count = 0;
         for (size_t turn = 0; turn < TALLIES; turn++)
             count += tallies[turn][pair];
         counts[pair / SB_BIN_COUNT] += count;
         counts[pair % SB_BIN_COUNT] += count;
     }
+    for (; at < chunk.end; at++)
+        counts[bin_of(b->values[at], shrink, least, scale)]++;
     for (size_t bin = 0; bin < SB_BIN_COUNT; bin++)
         b->counts[bin] += counts[bin];
 }

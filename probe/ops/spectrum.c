@@ -3,7 +3,6 @@
    through its Cholesky factor. That is a few times less work than finding them all. */
 #include "probe/ops/spectrum.h"
 
-#include "engine/tensor/box.h"
 #include "support/blas.h"
 
 #include <math.h>
@@ -198,12 +197,13 @@ static void times_inverse(double *out, const gram *g, const double *in) {
     }
 }
 
-/* Takes from the vector after the first `count` its parts along those. Returns the last part. */
-static double orthogonalise(const gram *g, int count) {
+/* Takes from the vector after the first `count` its parts along those from `first` on. Returns the
+   last part. */
+static double orthogonalise(const gram *g, int first, int count) {
     int n = g->side;
     double overlaps[MOST_STEPS] = {0};
     double *next = g->scratch + (size_t)count * (size_t)n;
-    for (int first = 0; first < count && sb_team_goes_on(g->team); first += band_width(g)) {
+    for (; first < count && sb_team_goes_on(g->team); first += band_width(g)) {
         int width = count - first < band_width(g) ? count - first : band_width(g);
         const double *basis = g->scratch + (size_t)first * (size_t)n;
         SB_BLAS(cblas_dgemv, CblasColMajor, CblasTrans, n, width, 1, basis, n, next, 1, 0,
@@ -255,8 +255,8 @@ static double greatest_eigenvalue(const gram *g,
     for (int steps = 1; sb_team_goes_on(g->team); steps++) {
         double *next = basis + (size_t)steps * (size_t)n;
         apply(next, g, next - n);
-        diagonal[steps - 1] = orthogonalise(g, steps);
-        diagonal[steps - 1] += orthogonalise(g, steps); /* once leaves it short of orthogonal */
+        diagonal[steps - 1] = orthogonalise(g, steps > 2 ? steps - 2 : 0, steps);
+        diagonal[steps - 1] += orthogonalise(g, 0, steps); /* what rounding has left */
         double rest = beside[steps - 1] = sb_blas.cblas_dnrm2(n, next, 1);
         bool is_spent = steps == most || !(rest > 1e-12 * diagonal[0]);
         if (is_spent || steps % STEPS_BETWEEN_CHECKS == 0) {

@@ -8,11 +8,14 @@ typedef struct making {
     sb_matrix_source matrices;
 } making;
 
+static bool is_narrow(sb_dtype dtype) {
+    return sb_dtype_is_float(dtype) && sb_dtypes[dtype].size < sizeof(float);
+}
+
 /* Calibrating starts from values that are not yet rounded, since a scale is applied before that. */
 static sb_dtype dtype_for(const sb_session *t, const sb_entry *entry) {
     sb_dtype dtype = sb_entry_dtype(entry, t->network.plan->dtype);
-    bool is_narrow = dtype == SB_F16 || dtype == SB_BF16;
-    return is_narrow && t->purpose != SB_TO_PROBE ? SB_F32 : dtype;
+    return is_narrow(dtype) && t->purpose != SB_TO_PROBE ? SB_F32 : dtype;
 }
 
 static void fill(void *out, const making *m, const sb_entry *entry, sb_dtype dtype) {
@@ -37,7 +40,10 @@ static void fill_floats(float *out, const making *m, const sb_entry *entry) {
         fill(elements, m, entry, dtype);
     if (dtype == SB_F32)
         return;
-    for (size_t i = 0, count = sb_team_goes_on(team) ? entry->element_count : 0; i < count; i++)
+    size_t count = sb_team_goes_on(team) ? entry->element_count : 0;
+    if (is_narrow(dtype))
+        (void)sb_dtype_convert(out, SB_F32, elements, dtype, count);
+    for (size_t i = 0; !is_narrow(dtype) && i < count; i++)
         out[i] = (float)sb_dtype_load(dtype, (const char *)elements + i * size);
     free(elements);
 }
