@@ -6,6 +6,7 @@ import random
 from collections import OrderedDict
 
 import numpy as np
+import probe_checks as checks
 import pytest
 import torch
 import torchvision
@@ -176,6 +177,15 @@ def test_language_models_have_no_findings(kind):
 def test_encoders_have_no_findings(kind):
     model = transformer(kind, transformers.AutoModelForSequenceClassification)
     assert found(model, tokens() | {"labels": torch.tensor([0, 1, 1, 0])}) == []
+
+
+def test_an_output_of_several_blocks_is_measured_whole():
+    model, x = nn.Sequential(nn.Linear(4, 3001), nn.Tanh()), 3 * torch.randn(101, 4)
+    first, last = probe(model, x).layers
+    logits = model(x).detach().double()
+    checks.assert_activations(first, model[0](x).detach().double().numpy())
+    checks.assert_share(last["saturated"], (logits.abs() > 0.99).numpy(), "tanh")
+    assert last["loss"] == pytest.approx((logits.logsumexp(1) - logits.mean(1)).mean().item())
 
 
 @pytest.mark.parametrize("kind", ["t5", "mt5"])

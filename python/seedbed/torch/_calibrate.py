@@ -19,6 +19,7 @@ from .._plan import Plan, as_plan, checked_seed
 from .._probe import Use, calibration_scale
 from .._source import Source
 from ._hooks import kinds, running, statistics
+from ._hooks.facts import Detail
 from ._hooks.recorder import Recorder
 from ._hooks.statistics import Row
 from ._init import init_, verify
@@ -67,7 +68,7 @@ def _sizes(parameter: Tensor) -> dict[str, float]:
 
 
 def _record(model: nn.Module, batch: Any) -> list[Row]:
-    recorder = Recorder(model, singular_values=False)
+    recorder = Recorder(model, Detail.STRUCTURE)
     with recorder.recording(batch):
         output = running.call(model, batch)
     for logits in running.ends_of(model, output)[:1]:

@@ -10,6 +10,7 @@ from .._library import Error
 from .._plan import Plan, checked_seed
 from .._probe import Report, diagnose
 from ._hooks import gradients, running, statistics
+from ._hooks.facts import Detail
 from ._hooks.recorder import Recorder
 
 _DTYPES = {torch.float64: "f64", torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
@@ -38,7 +39,9 @@ def _backward(
 ) -> gradients.Gradients:
     """Unlike `backward`, `grad` leaves every parameter's `.grad` alone."""
     learned = [each for each in model.parameters() if each.requires_grad]
-    found = torch.autograd.grad(ends, [*learned, *leaves], _signals(ends, seed), allow_unused=True)
+    # As scalars, since PyTorch would take a second to import SymPy to check a gradient's shape.
+    sums = [(end * each).sum() for end, each in zip(ends, _signals(ends, seed), strict=True)]
+    found = torch.autograd.grad(sums, [*learned, *leaves], allow_unused=True)
     dense = (None if each is None else each.to_dense() for each in found)
     return dict(zip(learned, dense, strict=False))
 
@@ -79,7 +82,7 @@ def probe(
         if first is None:
             raise Error("the batch holds no tensor")
         batch_std = statistics.std(first) if first.is_floating_point() else None
-        recorder = Recorder(model, singular_values)
+        recorder = Recorder(model, Detail.SINGULAR_VALUES if singular_values else Detail.STATISTICS)
         with recorder.recording(inputs):
             output = running.call(model, inputs)
         ends = _ends_of(model, output)

@@ -1,6 +1,7 @@
 """What only some types of layer put in their rows."""
 
 import copy
+import enum
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,14 +24,20 @@ class Described(NamedTuple):
     units: Callable[[Tensor], kinds.Matrix] | None  # of it or its gradient, if it is a matrix
 
 
+class Detail(enum.IntEnum):
+    """How much a row holds. Each has all that those before it have."""
+
+    STRUCTURE, STATISTICS, SINGULAR_VALUES = range(3)
+
+
 class Parameters:
     """Describes each parameter once, however many rows use it."""
 
-    def __init__(self, model: nn.Module, singular_values: bool) -> None:
+    def __init__(self, model: nn.Module, detail: Detail) -> None:
         self.names: dict[Tensor, str] = {each: name for name, each in model.named_parameters()}
         self.described: dict[tuple[int, str], Described] = {}
         self._seen: set[Tensor] = set()
-        self._singular_values = singular_values
+        self.detail = detail
 
     def of_module(self, kind: str | None, module: nn.Module) -> Row:
         """A known layer has all the parameters below it. Another has those of its own that no
@@ -61,19 +68,24 @@ class Parameters:
                 row = {"fan_in": matrix.fan_in, "fan_out": matrix.fan_out} | row
             if (key := (id(parameter), kind)) not in self.described:
                 entry: Row = {"name": self.names[parameter], "role": role}
-                entry |= statistics.moments(parameter)
                 if matrix:
                     entry |= {"fan_in": matrix.fan_in, "transposed": matrix.is_transposed}
                 has_units = matrix is not None and kind != "embedding"
-                entry |= self._of_matrix(matrix) if matrix and has_units else {}
+                entry |= self._measure(parameter, matrix if has_units else None)
                 self.described[key] = Described(parameter, entry, units if has_units else None)
                 self._seen.add(parameter)
             row.setdefault("parameters", []).append(self.described[key].entry)
         return row
 
-    def _of_matrix(self, matrix: kinds.Matrix) -> Row:
-        row = statistics.singular_values(matrix.rows) if self._singular_values else {}
-        return row | {"equal_units": statistics.equal_units(matrix.rows, matrix.groups)}
+    def _measure(self, parameter: Tensor, matrix: kinds.Matrix | None) -> Row:
+        if self.detail == Detail.STRUCTURE:
+            return {}
+        row = statistics.moments(parameter)
+        if matrix:
+            row["equal_units"] = statistics.equal_units(matrix.rows, matrix.groups)
+        if matrix and self.detail == Detail.SINGULAR_VALUES:
+            row |= statistics.singular_values(matrix.rows)
+        return row
 
 
 def _time_axis(module: nn.RNNBase, values: Tensor) -> int:
@@ -193,6 +205,8 @@ def of_function(
     if kind in ("linear", "conv"):
         product = _of_product(kind, "matmul" in function.__name__, args, kwargs, parameters)
         return product and row | product
+    if parameters.detail == Detail.STRUCTURE:
+        return row
     if kind == "dropout":
         row["dropout_rate"] = _argument(args, kwargs, 1, "p")
     elif kind == "softmax":

@@ -55,11 +55,12 @@ def _replace_first(output: Any, tensor: Tensor) -> Any:
 
 
 class Recorder(TorchFunctionMode):
-    def __init__(self, model: nn.Module, singular_values: bool) -> None:
+    def __init__(self, model: nn.Module, detail: facts.Detail) -> None:
         super().__init__()
         self.rows: list[Row] = []
         self.leaves: list[Tensor] = []  # that make gradients reach the rows of frozen layers
-        self.parameters = facts.Parameters(model, singular_values)
+        self.parameters = facts.Parameters(model, detail)
+        self._measures = detail > facts.Detail.STRUCTURE
         self._names = {module: name for name, module in model.named_modules()}
         self._taken: set[str] = set()
         self._nodes = cast("dict[Tensor, Node]", WeakIdKeyDictionary())
@@ -162,7 +163,9 @@ class Recorder(TorchFunctionMode):
         if not (parameters or (source and (call.kind or is_leaf))):
             return output
         row = {"name": self._names[module], "type": call.kind or kinds.snake_case(module)}
-        row |= parameters | facts.of_module(call.kind, module, inputs, first, call.steps)
+        row |= parameters
+        if self._measures:
+            row |= facts.of_module(call.kind, module, inputs, first, call.steps)
         return self._add_row(row, source or Node(False), output, call.versions)
 
     def _name(self, row: Row) -> str:
@@ -176,9 +179,10 @@ class Recorder(TorchFunctionMode):
     def _add_row(self, row: Row, source: Node, output: Any, versions: dict[int, int]) -> Any:
         tensor = next(tensors_in(output))
         axis = kinds.UNIT_AXES.get(row["type"], source.unit_axis) if tensor.ndim > 2 else -1
-        batch_axis = row.pop("batch_axis", 0)
-        row |= statistics.outputs(tensor, batch_axis if source.varies else None)
-        row |= statistics.stuck(row.pop("activation", row["type"]), tensor, axis)
+        if self._measures:
+            batch_axis = row.pop("batch_axis", 0)
+            row |= statistics.outputs(tensor, batch_axis if source.varies else None)
+            row |= statistics.stuck(row.pop("activation", row["type"]), tensor, axis)
         row |= {"name": self._name(row), "source": source.number}
         row["units"] = tensor.shape[axis] if tensor.ndim else 1
         row.setdefault("parameters", [])

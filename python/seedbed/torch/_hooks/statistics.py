@@ -1,8 +1,9 @@
 """The numbers of a row, as docs/reference/probe-report.md defines them. They are taken in f64,
-whatever the model's dtype, so that the measuring never overflows."""
+whatever the model's dtype, so that the measuring never overflows, and a block at a time."""
 
 import math
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, ParamSpec
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Row = dict[str, Any]
+_P = ParamSpec("_P")
 
 MASKED = -9999.0  # masks use -1e4, -1e9, the dtype's least number or -inf
 
@@ -20,6 +22,16 @@ _STEEP = 0.99  # where tanh's slope is down to 2%
 _STEEP_GATE = 2 * math.atanh(_STEEP)  # the input at which a sigmoid's is
 _MOST_SINGULAR_SIDE = 4096
 _BLOCK_ELEMENTS = 1 << 22
+
+
+def _unobserved(measure: Callable[_P, Row]) -> Callable[_P, Row]:
+    """The recorder's function mode would see each call, which is most of a small layer's time."""
+
+    def run(*args: _P.args, **kwargs: _P.kwargs) -> Row:
+        with torch._C.DisableTorchFunction():
+            return measure(*args, **kwargs)
+
+    return run
 
 
 def number(value: Tensor | float) -> float | None:
@@ -34,44 +46,68 @@ def _share(marks: Tensor) -> float:
     return int(marks.count_nonzero()) / marks.numel()
 
 
-def _mean_and_std(values: Tensor) -> tuple[float | None, float | None]:
-    mean = values.mean()
-    return number(mean), number(torch.linalg.vector_norm(values - mean) / math.sqrt(values.numel()))
+def _blocks(values: Tensor, axis: int = 0) -> Iterator[Tensor]:
+    """Copies in f64, cut along an axis, that stay in a CPU's cache or keep a GPU busy."""
+    most = 1 << (17 if values.is_cpu else 24)
+    length = most * values.shape[axis] // (values.numel() or 1)
+    for block in values.detach().split(max(length, 1), axis):  # type: ignore[no-untyped-call]
+        yield block.to(torch.float64, copy=True)
+
+
+def _sums(values: Tensor, *marks: Callable[[Tensor], Tensor]) -> list[float]:
+    """The mean and the std, and then the share of the magnitudes that each function marks."""
+    flat = values.detach().reshape(-1)
+    origin = flat[:1].double()  # from which a constant's std is exactly 0
+    totals = origin.new_zeros(2 + len(marks))
+    for block in _blocks(flat):
+        sizes = block.abs() if marks else block
+        counts = [mark(sizes).count_nonzero() for mark in marks]
+        block.sub_(origin)
+        totals += torch.stack([block.sum(), block.dot(block), *counts])
+    offset, square, *shares = (totals / len(flat)).tolist()
+    return [float(origin.sum()) + offset, math.sqrt(max(square - offset * offset, 0)), *shares]
 
 
 def std(values: Tensor) -> float | None:
-    return _mean_and_std(_wide(values))[1]
+    return number(_sums(values)[1])
+
+
+@_unobserved
+def moments(values: Tensor) -> Row:
+    return dict(zip(("mean", "std"), map(number, _sums(values)), strict=True))
 
 
 def spread(prefix: str, values: Tensor) -> Row:
-    values = _wide(values)
-    mean, deviation = _mean_and_std(values)
-    sizes = values.abs()
-    return {
-        f"{prefix}_mean": mean,
-        f"{prefix}_std": deviation,
-        f"{prefix}_nonfinite": _share(~values.isfinite()) if mean is None else 0,
-        f"{prefix}_f16_overflow": _share(sizes >= _F16_INFINITE),
-        f"{prefix}_f16_flush": _share(sizes <= _F16_ZERO) - (1 - _share(values)),
-    }
+    marks = {"f16_flush": lambda sizes: (sizes <= _F16_ZERO) & (sizes != 0)}
+    row: Row = {"nonfinite": 0, "f16_overflow": 0}
+    if values.numel() and not all(abs(end.item()) < _F16_INFINITE for end in values.aminmax()):
+        marks["nonfinite"] = lambda sizes: ~sizes.isfinite()
+        marks["f16_overflow"] = lambda sizes: sizes >= _F16_INFINITE
+    found = map(number, _sums(values, *marks.values()))
+    row |= zip(("mean", "std", *marks), found, strict=True)
+    return {f"{prefix}_{key}": value for key, value in row.items()}
 
 
 def _histogram(values: Tensor) -> Row | None:
-    low, high = map(number, torch.aminmax(values))
+    low, high = map(number, torch.aminmax(values.detach()))
     if low is None or high is None:
         return None
     counts = [values.numel()] + [0] * (_BINS - 1)
     if low < high:
         # CUDA's histc has no deterministic form, which a trainer may insist on.
-        counts = torch.histc(values.cpu(), _BINS, low, high).long().tolist()
+        parts = [block.cpu().histc(_BINS, low, high) for block in _blocks(values.reshape(-1))]
+        counts = torch.stack(parts).sum(0).long().tolist()
     return {"low": low, "high": high, "counts": counts}
 
 
+@_unobserved
 def outputs(values: Tensor, batch_axis: int | None) -> Row:
-    values = _wide(values)
+    values = values.detach()
     row = spread("activation", values) | {"histogram": _histogram(values)}
     if batch_axis is not None and values.ndim and values.shape[batch_axis] > 1:
-        row["signal_std"] = std(values - values.mean(batch_axis, keepdim=True))
+        samples = values.movedim(batch_axis, 0).reshape(values.shape[batch_axis], -1)
+        squares = sum(block.sub_(block.mean(0)).square_().sum() for block in _blocks(samples, 1))
+        row["signal_std"] = number(math.sqrt(squares / values.numel()))
     return row
 
 
@@ -82,9 +118,9 @@ def stuck(kind: str, values: Tensor, unit_axis: int) -> Row:
         is_on = (values != 0).movedim(unit_axis, 0).flatten(1).any(1)
         return {"dead": _share(~is_on)}
     if kind == "tanh":
-        return {"saturated": _share(_wide(values).abs() > _STEEP)}
+        return {"saturated": _sums(values, lambda sizes: sizes > _STEEP)[2]}
     if kind == "sigmoid":
-        return {"saturated": _share((2 * _wide(values) - 1).abs() > _STEEP)}
+        return {"saturated": _sums(values, lambda sizes: (2 * sizes - 1).abs() > _STEEP)[2]}
     return {}
 
 
@@ -105,10 +141,11 @@ def starting_loss(logits: Tensor, axis: int) -> Row:
     """The cross-entropy against labels that are drawn evenly from the classes that no mask bars."""
     if logits.ndim < 2 or logits.shape[axis] < 2 or logits.numel() == 0:
         return {}
-    logits = _wide(logits)
-    means = logits.masked_fill(logits < MASKED, math.nan).nanmean(axis)
-    losses = logits.logsumexp(axis) - means
-    return {"loss": number(losses.nanmean()), "classes": logits.shape[axis]}
+    losses = [
+        block.logsumexp(1) - block.masked_fill(block < MASKED, math.nan).nanmean(1)
+        for block in _blocks(logits.movedim(axis, -1).flatten(0, -2))
+    ]
+    return {"loss": number(torch.cat(losses).nanmean()), "classes": logits.shape[axis]}
 
 
 def by_step(values: Tensor, time_axis: int) -> list[float | None]:
@@ -118,13 +155,6 @@ def by_step(values: Tensor, time_axis: int) -> list[float | None]:
 
 def norm(values: Tensor) -> float | None:
     return number(torch.linalg.vector_norm(values.detach(), dtype=torch.float64))
-
-
-def moments(values: Tensor) -> Row:
-    low, high = torch.aminmax(values.detach())
-    if low == high:  # a sum's rounding would give a constant some std
-        return {"mean": number(low), "std": 0}
-    return dict(zip(("mean", "std"), _mean_and_std(_wide(values)), strict=True))
 
 
 def _classes(matrix: Tensor, groups: int) -> NDArray[np.int64]:
