@@ -2,8 +2,6 @@ add_library(probe_ops STATIC product/product.c)
 target_folders(probe_ops ops)
 target_link_libraries(probe_ops PUBLIC engine)
 target_compile_options(probe_ops PRIVATE -fno-trapping-math) # so that loops with a choice vectorise
-# Clang leaves a loop that reduces with a comparison scalar, and would warn of it.
-target_compile_options(probe_ops PRIVATE $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
 
 # Compiles product/panels.c as sb_panels_<isa>, with the remaining arguments as flags.
 function(add_panels isa)

@@ -10,22 +10,23 @@
 
 enum { LEAST_QUERIES = 12, MOST_WEIGHTS = 48 << 10 }; /* at a time */
 
+/* The second factors that all the tiles of a head share. Only a backward pass has the last. */
+enum { KEYS_ACROSS, VALUES, KEYS_DOWN, PACKED_COUNT };
+
 /* Some queries of one head of one sample. */
 typedef struct tile {
     const sb_op_pass *pass;
     size_t length, size; /* of the sequence, and of the head */
     float scale;         /* of the products of queries and keys */
-    size_t queries;
+    size_t queries, most;
     size_t query, key, value; /* where they start in the input */
     size_t output;
     size_t stride;              /* of these two, which is no power of two: */
     float *weights, *gradients; /* [queries][length] */
     float *sums;                /* [length][2][size] */
-    float *packed[3];
+    float *packed[PACKED_COUNT];
+    size_t room; /* for each of those */
 } tile;
-
-/* The second factors that all the tiles of a head share. Only a backward pass has the last. */
-enum { KEYS_ACROSS, VALUES, KEYS_DOWN };
 
 static sb_factor input(const tile *t, size_t at, bool is_transposed) {
     return (sb_factor){t->pass->x[0] + at, 3 * t->pass->op->width, is_transposed};
@@ -93,23 +94,33 @@ static void store_sums(const tile *t) {
                     1, t->size, 0, t->sums + i * t->size);
 }
 
+static tile tile_of(const sb_op *op) {
+    tile t = {.length = op->positions, .size = op->width / op->groups};
+    t.scale = 1 / sqrtf((float)t.size);
+    t.stride = sb_padded_columns(t.length) + SB_PANEL_MULTIPLE / 2;
+    t.most = sb_least(sb_most(MOST_WEIGHTS / t.length, LEAST_QUERIES), t.length);
+    t.room = sb_most(sb_padded_columns(t.length) * t.size, t.length * sb_padded_columns(t.size));
+    return t;
+}
+
+size_t sb_attention_task_bytes(const sb_op *op) {
+    tile t = tile_of(op);
+    return (2 * t.most * t.stride + PACKED_COUNT * t.room + 2 * t.length * t.size) * sizeof(float);
+}
+
 static void run_heads(void *context, sb_loop_chunk chunk) {
     const sb_op_pass *pass = context;
     size_t width = pass->op->width;
     size_t heads = pass->op->groups;
-    tile t = {.pass = pass, .length = pass->op->positions, .size = width / heads};
-    t.scale = 1 / sqrtf((float)t.size);
-    t.stride = sb_padded_columns(t.length) + SB_PANEL_MULTIPLE / 2;
-    size_t most = sb_least(sb_most(MOST_WEIGHTS / t.length, LEAST_QUERIES), t.length);
-    size_t room =
-        sb_most(sb_padded_columns(t.length) * t.size, t.length * sb_padded_columns(t.size));
-    t.weights = sb_team_allocate(pass->team, 2 * most * t.stride + 5 * room, sizeof *t.weights);
+    tile t = tile_of(pass->op);
+    t.pass = pass;
+    t.weights = sb_team_allocate(pass->team, sb_attention_task_bytes(pass->op), 1);
     if (!t.weights)
         return;
-    t.gradients = t.weights + most * t.stride;
-    for (size_t i = 0; i < 3; i++)
-        t.packed[i] = t.gradients + most * t.stride + i * room;
-    t.sums = t.packed[2] + room;
+    t.gradients = t.weights + t.most * t.stride;
+    for (size_t i = 0; i < PACKED_COUNT; i++)
+        t.packed[i] = t.gradients + t.most * t.stride + i * t.room;
+    t.sums = t.packed[0] + PACKED_COUNT * t.room;
     for (size_t head = chunk.begin; head < chunk.end && sb_team_goes_on(pass->team); head++) {
         size_t row = head / heads * t.length;
         size_t column = head % heads * t.size;
@@ -117,8 +128,8 @@ static void run_heads(void *context, sb_loop_chunk chunk) {
         t.key = row * 3 * width + width + column;
         t.value = t.key + width;
         pack_head(&t);
-        for (size_t first = 0; first < t.length && sb_team_goes_on(pass->team); first += most) {
-            t.queries = sb_least(most, t.length - first);
+        for (size_t first = 0; first < t.length && sb_team_goes_on(pass->team); first += t.most) {
+            t.queries = sb_least(t.most, t.length - first);
             t.query = (row + first) * 3 * width + column;
             t.output = (row + first) * width + column;
             saturated += find_weights(&t);

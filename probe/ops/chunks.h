@@ -3,7 +3,7 @@
 #ifndef SB_CHUNKS_H
 #define SB_CHUNKS_H
 
-#include "engine/tensor/box.h"
+#include "support/inline.h"
 #include "support/threads.h"
 
 #include <stddef.h>
@@ -38,6 +38,12 @@ void sb_team_split(sb_team *team, size_t items, size_t size, sb_chunk_fn *run, v
 /* One of `count` chunks that are as even as they can be. */
 static inline sb_loop_chunk sb_chunk_of(size_t items, size_t index, size_t count) {
     return (sb_loop_chunk){index, items * index / count, items * (index + 1) / count};
+}
+
+/* The items of a chunk of groups, where the last group may be short. */
+static inline sb_loop_chunk sb_chunk_items(sb_loop_chunk groups, size_t group_size, size_t items) {
+    return (sb_loop_chunk){groups.index, groups.begin * group_size,
+                           sb_least(groups.end * group_size, items)};
 }
 
 #endif

@@ -1,7 +1,5 @@
 #include "probe/ops/measure.h"
 
-#include "engine/tensor/box.h"
-
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,43 +7,43 @@ enum { STRIP = 1024 };
 
 typedef struct summing {
     sb_array rows;
-    size_t strips, matrices;
-    float *out; /* a row for each matrix set */
+    size_t strips, bands;
+    float *out; /* a row for each band */
 } summing;
 
 SB_VECTORIZED static void sum_tiles(void *context, sb_loop_chunk chunk) {
     const summing *s = context;
     for (size_t tile = chunk.begin; tile < chunk.end; tile++) {
-        sb_loop_chunk set = sb_chunk_of(s->rows.count, tile / s->strips, s->matrices);
+        sb_loop_chunk band = sb_chunk_of(s->rows.count, tile / s->strips, s->bands);
         size_t column = tile % s->strips * STRIP;
         size_t width = sb_least(STRIP, s->rows.width - column);
         double sums[STRIP] = {0};
-        for (size_t row = set.begin; row < set.end; row++) {
+        for (size_t row = band.begin; row < band.end; row++) {
             const float *x = s->rows.values + row * s->rows.width + column;
 #pragma omp simd
             for (size_t i = 0; i < width; i++)
                 sums[i] += x[i];
         }
         for (size_t i = 0; i < width; i++)
-            s->out[set.index * s->rows.width + column + i] = (float)sums[i];
+            s->out[band.index * s->rows.width + column + i] = (float)sums[i];
     }
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): the chunks write to it
-static void sum_bands(sb_team *team, float *out, sb_array rows, size_t matrices) {
-    summing s = {rows, sb_divide_up(rows.width, STRIP), matrices, out};
-    sb_team_split(team, s.strips * matrices, rows.count / matrices * sb_least(STRIP, rows.width),
+static void sum_bands(sb_team *team, float *out, sb_array rows, size_t bands) {
+    summing s = {rows, sb_divide_up(rows.width, STRIP), bands, out};
+    sb_team_split(team, s.strips * bands, rows.count / bands * sb_least(STRIP, rows.width),
                   sum_tiles, &s);
 }
 
-/* A narrow matrix has too few strips to split, so its rows are first summed in matrix sets. */
+/* A narrow matrix has too few strips to split, so its rows are first summed in bands. */
 void sb_sum_rows(sb_team *team, float *out, const float *values, size_t count, size_t width) {
     sb_array rows = {values, count, width};
-    size_t matrices = width <= STRIP ? sb_chunk_count(count, width) : 1;
-    float *parts = matrices > 1 ? sb_team_allocate(team, matrices * width, sizeof *parts) : NULL;
+    size_t bands = width <= STRIP ? sb_chunk_count(count, width) : 1;
+    float *parts = bands > 1 ? sb_team_allocate(team, bands * width, sizeof *parts) : NULL;
     if (parts) {
-        sum_bands(team, parts, rows, matrices);
-        rows = (sb_array){parts, matrices, width};
+        sum_bands(team, parts, rows, bands);
+        rows = (sb_array){parts, bands, width};
     }
     sum_bands(team, out, rows, 1);
     free(parts);
@@ -89,12 +87,15 @@ typedef struct rescaling {
     const float *shift;
 } rescaling;
 
-static void rescale_rows(void *context, sb_loop_chunk chunk) {
+SB_VECTORIZED static void rescale_rows(void *context, sb_loop_chunk chunk) {
     const rescaling r = *(const rescaling *)context;
     for (size_t row = chunk.begin; row < chunk.end; row++) {
         float *x = r.values + row * r.stride;
+#pragma omp simd
         for (size_t i = 0; i < r.width; i++)
-            x[i] = x[i] * r.scale + (r.shift ? r.shift[i] : 0);
+            x[i] *= r.scale;
+        if (r.shift)
+            sb_add_row(x, r.shift, 1, r.width);
     }
 }
 
@@ -103,6 +104,16 @@ void sb_rescale(sb_team *team, float *values, size_t count, size_t width, size_t
                 float scale, const float *shift) {
     sb_team_split(team, count, width, rescale_rows,
                   &(rescaling){values, width, stride, scale, shift});
+}
+
+SB_VECTORIZED static void add_row(float *out, const float *in, float factor, size_t count) {
+#pragma omp simd
+    for (size_t i = 0; i < count; i++)
+        out[i] += in[i] * factor;
+}
+
+void sb_add_row(float *out, const float *in, float factor, size_t count) {
+    add_row(out, in, factor, count);
 }
 
 void sb_set_rows(float *out, size_t rows, size_t width, size_t stride, const float *bias) {

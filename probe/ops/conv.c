@@ -47,14 +47,21 @@ static product product_of(const sb_conv *conv) {
 /* How many parts to cut the rows of a result into, when its columns make `across` tasks of each.
    A part packs the second factor anew, so they are as few as keep all the threads at work. */
 static size_t parts_for(const product *p, size_t rows, size_t most, size_t across) {
-    enum { LEAST_ROWS = 32, LEAST_WORK = 1 << 22 /* multiply-adds */ };
+    enum { LEAST_WORK = 1 << 22 /* multiply-adds */ };
     size_t threads = sb_team_size(p->conv.team, UINT64_MAX);
     double work = (double)p->rows * (double)p->depth * (double)p->conv.narrow_width;
     size_t parts = sb_divide_up(rows, most);
     while (parts * across % threads && parts * across < 8 * threads &&
-           (parts + 1) * LEAST_ROWS <= rows && (double)((parts + 1) * across) * LEAST_WORK <= work)
+           (parts + 1) * SB_PANEL_MULTIPLE <= rows &&
+           (double)((parts + 1) * across) * LEAST_WORK <= work)
         parts++;
     return parts;
+}
+
+/* sb_chunk_of, in whole panels. */
+static sb_loop_chunk panels_of(size_t columns, size_t index, size_t count) {
+    sb_loop_chunk panels = sb_chunk_of(sb_divide_up(columns, SB_PANEL_MULTIPLE), index, count);
+    return sb_chunk_items(panels, SB_PANEL_MULTIPLE, columns);
 }
 
 static bool is_depthwise(const sb_conv *conv) {
@@ -106,8 +113,7 @@ static const float *gather(const patches *scratch, const product *p, size_t firs
     return scratch->values;
 }
 
-SB_VECTORIZED static void scatter(const patches *scratch, const product *p, size_t first,
-                                  size_t rows) {
+static void scatter(const patches *scratch, const product *p, size_t first, size_t rows) {
     const sb_conv *c = &p->conv;
     const float *in = scratch->values;
     for (size_t row = first; row < first + rows; row++) {
@@ -115,13 +121,9 @@ SB_VECTORIZED static void scatter(const patches *scratch, const product *p, size
         for (size_t unit = 0; unit < c->wide_width; unit += p->wide_units) {
             for (size_t tap = 0, taps; tap < p->taps; tap += taps, in += taps * p->wide_units) {
                 taps = run_length(p, scratch->cover, tap);
-                if (scratch->cover[tap] == SB_PADDING)
-                    continue;
-                float *out = c->out + scratch->cover[tap] * c->wide_width + unit;
-                size_t count = taps * p->wide_units;
-#pragma omp simd
-                for (size_t i = 0; i < count; i++)
-                    out[i] += in[i];
+                if (scratch->cover[tap] != SB_PADDING)
+                    sb_add_row(c->out + scratch->cover[tap] * c->wide_width + unit, in, 1,
+                               taps * p->wide_units);
             }
         }
     }
@@ -131,7 +133,7 @@ static void narrow_tile(void *context, uint64_t task) {
     const product *p = context;
     const sb_conv *c = &p->conv;
     sb_loop_chunk rows = sb_chunk_of(p->rows, task / p->column_chunks, p->row_chunks);
-    sb_loop_chunk columns = sb_chunk_of(p->narrow_units, task % p->column_chunks, p->column_chunks);
+    sb_loop_chunk columns = panels_of(p->narrow_units, task % p->column_chunks, p->column_chunks);
     size_t height = rows.end - rows.begin;
     size_t width = columns.end - columns.begin;
     patches scratch;
@@ -176,7 +178,7 @@ static void wide_tile(void *context, uint64_t task) {
     const product *p = context;
     sb_loop_chunk rows = sb_chunk_of(p->rows, task / p->depth_chunks, p->row_chunks);
     spread(p->conv.out + rows.begin * p->conv.wide_width, p, rows.begin, rows.end - rows.begin,
-           sb_chunk_of(p->depth, task % p->depth_chunks, p->depth_chunks));
+           panels_of(p->depth, task % p->depth_chunks, p->depth_chunks));
 }
 
 /* Patches overlap, so a task has whole samples. */
@@ -222,10 +224,10 @@ void sb_conv_to_wide(sb_conv *conv) {
 static void weight_tile(void *context, uint64_t task) {
     const product *p = context;
     const sb_conv *c = &p->conv;
-    sb_loop_chunk depth = sb_chunk_of(p->depth, task % p->depth_chunks, p->depth_chunks);
+    sb_loop_chunk depth = panels_of(p->depth, task % p->depth_chunks, p->depth_chunks);
     task /= p->depth_chunks;
     sb_loop_chunk band = sb_chunk_of(p->rows, task / p->column_chunks, p->row_chunks);
-    sb_loop_chunk columns = sb_chunk_of(p->narrow_units, task % p->column_chunks, p->column_chunks);
+    sb_loop_chunk columns = panels_of(p->narrow_units, task % p->column_chunks, p->column_chunks);
     patches scratch;
     if (!make_scratch(&scratch, p))
         return;

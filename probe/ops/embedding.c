@@ -23,8 +23,8 @@ static void read_rows(void *context, sb_loop_chunk chunk) {
     for (size_t row = chunk.begin; row < chunk.end; row++) {
         float *y = p->y + row * width;
         memcpy(y, p->op->parameters[SB_WEIGHT] + row_for(p, row) * width, width * sizeof *y);
-        for (size_t i = 0; p->op->kind == SB_OP_POSITIONS && i < width; i++)
-            y[i] += p->x[0][row * width + i];
+        if (p->op->kind == SB_OP_POSITIONS)
+            sb_add_row(y, p->x[0] + row * width, 1, width);
     }
 }
 
@@ -40,11 +40,8 @@ static void learn_rows(void *context, sb_loop_chunk chunk) {
     sb_set_rows(table + chunk.begin * width, chunk.end - chunk.begin, width, width, NULL);
     for (size_t row = 0; row < p->rows; row++) {
         size_t target = row_for(p, row);
-        if (target < chunk.begin || target >= chunk.end || target == p->op->frozen_row)
-            continue;
-#pragma omp simd
-        for (size_t i = 0; i < width; i++)
-            table[target * width + i] += p->dy[row * width + i];
+        if (target >= chunk.begin && target < chunk.end && target != p->op->frozen_row)
+            sb_add_row(table + target * width, p->dy + row * width, 1, width);
     }
 }
 

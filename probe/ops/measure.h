@@ -51,6 +51,9 @@ size_t sb_count_zero_columns(sb_team *team, sb_array rows);
 void sb_rescale(sb_team *team, float *values, size_t count, size_t width, size_t stride,
                 float scale, const float *shift);
 
+/* out += in * factor, on this thread. */
+void sb_add_row(float *out, const float *in, float factor, size_t count);
+
 /* Sets each row to `bias`, or to zeros for NULL. */
 void sb_set_rows(float *out, size_t rows, size_t width, size_t stride, const float *bias);
 

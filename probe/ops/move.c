@@ -1,6 +1,6 @@
 #include "probe/ops/move.h"
 
-#include "engine/tensor/box.h"
+#include "support/inline.h"
 
 /* So many columns at a time, so that a transposition uses the whole of each cache line. */
 enum { BAND = 64 };

@@ -52,6 +52,9 @@ size_t sb_op_scratch(const sb_op *op, size_t samples);
 size_t sb_norm_scratch(const sb_op *op, size_t samples);
 size_t sb_recurrent_scratch(const sb_op *op, size_t samples);
 
+/* Each thread at work on an attention op holds this beside the graph's memory. */
+size_t sb_attention_task_bytes(const sb_op *op);
+
 /* How many more values it saves for each sample, which follow all of its output. A recurrent op's
    are for its backward pass, and attention's are the share of each head's queries that is SB_SURE
    of one key. */

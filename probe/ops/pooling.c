@@ -45,12 +45,6 @@ SB_VECTORIZED static void pass_to_greatest(const float *dy, const pooling *p) {
     }
 }
 
-SB_VECTORIZED static void add_scaled(float *out, const float *in, float weight, size_t count) {
-#pragma omp simd
-    for (size_t i = 0; i < count; i++)
-        out[i] += weight * in[i];
-}
-
 static void pool_position(const pooling *p, size_t position) {
     const sb_op_pass *pass = p->pass;
     size_t at = position * p->width;
@@ -66,9 +60,9 @@ static void pool_position(const pooling *p, size_t position) {
     for (size_t tap = 0; tap < p->count; tap++) {
         size_t wide = p->cover[tap] * p->width;
         if (pass->dy)
-            add_scaled(pass->dx[0] + wide, pass->dy + at, p->weight, p->width);
+            sb_add_row(pass->dx[0] + wide, pass->dy + at, p->weight, p->width);
         else
-            add_scaled(pass->y + at, pass->x[0] + wide, p->weight, p->width);
+            sb_add_row(pass->y + at, pass->x[0] + wide, p->weight, p->width);
     }
 }
 

@@ -52,16 +52,10 @@ static float *weights_of(const recurrence *r, size_t direction, size_t column) {
     return r->weights + (direction * sb_padded_columns(r->columns) + column) * r->depth;
 }
 
-/* In columns of the packed weights. */
-static sb_loop_chunk columns_of(const recurrence *r, sb_loop_chunk panels) {
-    return (sb_loop_chunk){panels.index, panels.begin * SB_PANEL_MULTIPLE,
-                           sb_least(panels.end * SB_PANEL_MULTIPLE, r->columns)};
-}
-
 static void pack_weights(void *context, sb_loop_chunk panels) {
     const recurrence *r = context;
     const sb_op *op = r->pass->op;
-    sb_loop_chunk columns = columns_of(r, panels);
+    sb_loop_chunk columns = sb_chunk_items(panels, SB_PANEL_MULTIPLE, r->columns);
     for (size_t direction = 0; direction < op->groups; direction++) {
         sb_factor weight = {op->parameters[SB_WEIGHT] + direction * r->size * r->units, r->units,
                             !r->pass->dy};
@@ -80,7 +74,7 @@ typedef struct stepping {
 
 static void multiply_panels(void *context, sb_loop_chunk panels) {
     const stepping *s = context;
-    sb_loop_chunk columns = columns_of(s->r, panels);
+    sb_loop_chunk columns = sb_chunk_items(panels, SB_PANEL_MULTIPLE, s->r->columns);
     sb_product part = sb_product_from(s->product, 0, columns.begin);
     part.columns = columns.end - columns.begin;
     sb_multiply_packed(s->r->pass->team, part, s->from,
@@ -88,12 +82,6 @@ static void multiply_panels(void *context, sb_loop_chunk panels) {
 }
 
 /* ---- Cells ---- */
-
-SB_VECTORIZED static void add_to(float *out, const float *in, size_t count) {
-#pragma omp simd
-    for (size_t i = 0; i < count; i++)
-        out[i] += in[i];
-}
 
 SB_VECTORIZED static void open_gates(float *gates, const float *product, size_t count) {
 #pragma omp simd
@@ -202,10 +190,10 @@ static cell cell_at(const recurrence *r, size_t direction, size_t sample, size_t
 
 static void step_forward(const recurrence *r, cell c, const float *bias) {
     if (bias)
-        add_to(c.gates, bias, r->size);
+        sb_add_row(c.gates, bias, 1, r->size);
     switch (c.op->cell) {
     case SB_CELL_PLAIN:
-        add_to(c.gates, c.product, c.units);
+        sb_add_row(c.gates, c.product, 1, c.units);
         sb_activate(c.y, c.gates, c.units, c.op);
         break;
     case SB_CELL_GRU: gru_forward(c); break;
@@ -214,7 +202,7 @@ static void step_forward(const recurrence *r, cell c, const float *bias) {
 }
 
 static void step_backward(const recurrence *r, cell c) {
-    add_to(c.product, r->pass->dy + c.at, c.units);
+    sb_add_row(c.product, r->pass->dy + c.at, 1, c.units);
     sb_set_rows(r->previous + c.at, 1, c.units, 0, c.y_before);
     switch (c.op->cell) {
     case SB_CELL_PLAIN: sb_times_slope(c.gates, c.product, c.y, c.units, c.op); break;

@@ -1,19 +1,13 @@
 /* Which tensors to draw again, and how. */
 #include "probe/report/diagnosis.h"
 
-#include <string.h>
-
 #define SMALL_STD 0.02 /* GPT-2's and BERT's */
 #define MOST_BIAS 1.5  /* an open forget gate has 1 */
 #define NEAR 1.1       /* a weight within this factor of the std that suits it is left alone */
 #define FAR 3.0
 
-static bool is_pytorch(const sb_diagnosis *d) {
-    return strcmp(d->report->info.origin, "pytorch") == 0;
-}
-
 const char *sb_calibrate_command(const sb_diagnosis *d) {
-    return is_pytorch(d) ? "seedbed.torch.calibrate" : "seedbed calibrate";
+    return d->is_pytorch ? "seedbed.torch.calibrate" : "seedbed calibrate";
 }
 
 static double fan_in_of(const sb_diagnosis *d, const sb_parameter_use *use) {
@@ -41,7 +35,7 @@ static sb_remedy suited_to(const sb_diagnosis *d, const sb_parameter_use *use) {
                            ? (sb_remedy){"kaiming_normal", M_SQRT2 * unit_std}
                            : (sb_remedy){"lecun_normal", unit_std};
     /* An override, like nn.init, would read the fans off the wrong axes. */
-    if (parameter->transposed && is_pytorch(d))
+    if (parameter->transposed && d->is_pytorch)
         remedy.name = NULL;
     return remedy;
 }

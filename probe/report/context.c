@@ -98,8 +98,10 @@ static bool has_tied_head(const sb_diagnosis *d) {
 }
 
 bool sb_diagnosis_begin(sb_diagnosis *out, sb_report *report) {
-    *out = (sb_diagnosis){
-        .report = report, .layers = report->layers, .count = report->info.layer_count};
+    *out = (sb_diagnosis){.report = report,
+                          .layers = report->layers,
+                          .count = report->info.layer_count,
+                          .is_pytorch = strcmp(report->info.origin, "pytorch") == 0};
     size_t use_count = 0;
     for (size_t row = 0; row < out->count; row++)
         use_count += out->layers[row].parameter_count;

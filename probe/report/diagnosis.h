@@ -43,6 +43,7 @@ typedef struct sb_diagnosis {
     sb_parameter_use *uses;
     size_t use_count;
     size_t residual_count;
+    bool is_pytorch;       /* and so the advice is in overrides, where a layout's is in rules */
     bool has_tied_head;    /* an embedding is also the output layer */
     bool has_bad_signal;   /* which says why gradients are bad too */
     sb_text cause, change; /* of the finding in hand */

@@ -68,7 +68,7 @@ static void show_entry(sb_text *out, bool is_pytorch, const char *pattern, const
 }
 
 /* Returns how many entries it wrote. */
-static size_t write_entries(sb_text *out, sb_text *shown, sb_diagnosis *d, bool is_pytorch) {
+static size_t write_entries(sb_text *out, sb_text *shown, sb_diagnosis *d) {
     sb_text pattern = {0};
     size_t count = 0;
     sb_parameter_use *end = d->uses + d->use_count;
@@ -82,7 +82,7 @@ static size_t write_entries(sb_text *out, sb_text *shown, sb_diagnosis *d, bool 
             break;
         sb_put_json(out, pattern.data, json_of(&use->remedy).text);
         if (count++ < MOST_SHOWN)
-            show_entry(shown, is_pytorch, pattern.data, json_of(&use->remedy).text);
+            show_entry(shown, d->is_pytorch, pattern.data, json_of(&use->remedy).text);
         for (sb_parameter_use *other = use; other < end; other++)
             other->has_remedy = other->has_remedy && !matches(pattern.data, other);
     }
@@ -92,16 +92,15 @@ static size_t write_entries(sb_text *out, sb_text *shown, sb_diagnosis *d, bool 
 }
 
 void sb_write_overrides(sb_text *out, sb_diagnosis *d) {
-    bool is_pytorch = strcmp(d->report->info.origin, "pytorch") == 0;
     sb_text shown = {0};
     sb_put_open(out, NULL, '{');
-    size_t count = write_entries(out, &shown, d, is_pytorch);
+    size_t count = write_entries(out, &shown, d);
     sb_put_close(out, '}');
     if (count && !out->failed) {
-        sb_text_add(&d->change, is_pytorch ? " Pass overrides={" : " Add to \"rules\": ");
+        sb_text_add(&d->change, d->is_pytorch ? " Pass overrides={" : " Add to \"rules\": ");
         sb_text_add(&d->change, shown.data);
         sb_text_add(&d->change,
-                    is_pytorch ? "} to seedbed.torch.build, or do the same with nn.init." : ".");
+                    d->is_pytorch ? "} to seedbed.torch.build, or do the same with nn.init." : ".");
     }
     if (count > MOST_SHOWN)
         sb_text_format(&d->change, " The finding's \"overrides\" in the report has %zu more.",

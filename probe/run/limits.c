@@ -1,6 +1,7 @@
 /* What a session will cost, which is known before any of it is spent. */
 #include "probe/run/session.h"
 
+#include "probe/ops/ops.h"
 #include "probe/ops/run.h"
 #include "probe/ops/spectrum.h"
 
@@ -57,7 +58,12 @@ static sb_status cost_of(sb_cost *out, const sb_session *t, size_t samples, bool
     /* Counts of elements may overflow in weights that are far too large anyway. */
     if (weights.bytes <= t->most_bytes && !sb_graph_cost(out, &graph))
         return SB_FAIL_MEMORY(error);
-    *out = (sb_cost){fmax(out->bytes, weights.bytes), out->work + weights.work};
+    double tasks = 0;
+    for (const sb_op *op = graph.ops; op < graph.ops + graph.op_count; op++)
+        if (op->kind == SB_OP_ATTENTION)
+            tasks = fmax(tasks, (double)sb_attention_task_bytes(op) *
+                                    sb_team_size(&t->team, samples * op->groups));
+    *out = (sb_cost){fmax(out->bytes + tasks, weights.bytes), out->work + weights.work};
     double held = has_batch ? (double)samples * (double)sb_op_size(graph.ops) : 0;
     for (const sb_binding *b = program->bindings; b < program->bindings + program->binding_count;
          b++) {

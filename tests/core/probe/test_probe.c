@@ -205,6 +205,26 @@ static void a_batch_size_beyond_counting_is_too_large(void **state) {
     assert_contains(error.message, "would fit");
 }
 
+static sb_status note_bytes(void *context, uint64_t bytes, sb_error *error) {
+    (void)error;
+    *(uint64_t *)context = bytes;
+    return SB_CANCELLED;
+}
+
+static void each_thread_of_a_long_attention_is_counted(void **state) {
+    (void)state;
+    const char *layout =
+        json("{'input':[50000,2],'layers':[{'name':'a','type':'attention','heads':2}]}");
+    uint64_t bytes[2];
+    for (unsigned i = 0; i < 2; i++) {
+        sb_probe_options options = PROBE_OPTIONS(.batch_size = 1, .threads = 1 + i,
+                                                 .admit = note_bytes, .context = &bytes[i]);
+        char *out;
+        assert_int_equal(probe(&out, layout, strlen(layout), &options, NULL), SB_CANCELLED);
+    }
+    assert_true(bytes[1] > bytes[0] + (16 << 20));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(neither_threads_nor_rounding_mode_change_a_digit),
@@ -213,6 +233,7 @@ int main(void) {
         cmocka_unit_test(it_may_be_cancelled_at_any_time),
         cmocka_unit_test(a_batch_that_is_cut_or_damaged_is_refused_or_read),
         cmocka_unit_test(a_batch_size_beyond_counting_is_too_large),
+        cmocka_unit_test(each_thread_of_a_long_attention_is_counted),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
