@@ -5,7 +5,7 @@
 #include "api/json/json.h"
 
 struct sb_json_node {
-    char *key; /* in an object. The root has the text here, in which all strings lie */
+    const char *key; /* in an object. The root has the text here, in which all strings lie */
     union {
         double number; /* 0 or 1 for a boolean */
         const char *string;

@@ -229,7 +229,7 @@ static sb_status make_room(parser *p) {
     return SB_OK;
 }
 
-static sb_status parse_key(char **out, parser *p) {
+static sb_status parse_key(const char **out, parser *p) {
     if (peek(p) != '"')
         return misplaced(p);
     *out = p->at + 1;
@@ -242,7 +242,7 @@ static sb_status parse_key(char **out, parser *p) {
 
 /* The nodes may move, so they go by their indices. */
 // NOLINTNEXTLINE(misc-no-recursion): the nesting is limited
-static sb_status parse_value(parser *p, char *key, size_t depth) {
+static sb_status parse_value(parser *p, const char *key, size_t depth) {
     if (p->count % VALUES_PER_POLL == 0)
         SB_TRY(make_room(p));
     size_t own = p->count++;
@@ -257,7 +257,7 @@ static sb_status parse_value(parser *p, char *key, size_t depth) {
     p->at++;
     for (bool has_next = peek(p) != closing; has_next; length++) {
         size_t inner = p->count;
-        char *inner_key = NULL;
+        const char *inner_key = NULL;
         if (opening == '{')
             SB_TRY(parse_key(&inner_key, p));
         SB_TRY(parse_value(p, inner_key, depth + 1));
@@ -322,7 +322,7 @@ sb_status sb_json_parse(sb_json *out, const char *text, size_t length, sb_error 
 
 void sb_json_free(sb_json *document) {
     if (document->item)
-        free(document->item->key);
+        free((void *)document->item->key);
     free((void *)document->item);
     document->item = NULL;
 }
