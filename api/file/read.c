@@ -8,7 +8,7 @@
 #include <string.h>
 
 enum {
-    LEAST_SHARE = 512 << 10,  /* it repays the start of a thread */
+    LEAST_SHARE = 768 << 10,  /* it repays the start of a thread */
     STREAM_CHUNK = 256 << 10, /* long beside its set-up, and still in L2 for a sink */
     PAGE = 4096,
 };
