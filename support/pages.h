@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-/* realloc, but a large new array gets huge pages, since faulting small ones in takes longer than
+/* realloc, but a large array gets huge pages, since faulting small ones in takes longer than
    filling them. For free(). */
 void *sb_pages_realloc(void *old, size_t size);
 
