@@ -36,10 +36,10 @@ def many_tensors(folder: Path, times: int) -> Iterator[tuple[str, Command]]:
 
 
 def many_bytes(folder: Path, times: int) -> Iterator[tuple[str, Command]]:
-    """Llama-3-70B"""
+    """Llama-3-8B"""
     layout = folder / "layout.json"
-    text = (ROOT / "examples/llama-3-70b.json").read_text()
-    layout.write_text(text.replace('"count": 80', f'"count": {80 * times}'))
+    text = (ROOT / "examples/llama-3-8b.json").read_text()
+    layout.write_text(text.replace('"count": 32', f'"count": {32 * times}'))
     yield "generate", [COMMAND, "generate", layout, "-o", "/dev/null"]
 
 
