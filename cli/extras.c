@@ -233,7 +233,7 @@ sb_status sb_input_extras(sb_model *model, const sb_arguments *arguments, sb_err
     if (arguments->files)
         SB_TRY(take_folder(model, arguments->files, arguments->output, error));
     SB_TRY(sb_model_set_dtype(model, arguments->dtype, error));
-    SB_TRY(sb_model_check_config(model, error));
+    SB_TRY(sb_model_check_new(model, error));
     if (model->new_config_dtype)
         (void)fprintf(stderr, "changed   the dtype in config.json to %s\n",
                       model->new_config_dtype);

@@ -203,7 +203,7 @@ sb_status sb_model_add_weights(sb_model *model, uint64_t shard_bytes, sb_cache *
     return status;
 }
 
-sb_status sb_model_check_config(const sb_model *model, sb_error *error) {
+sb_status sb_model_check_new(const sb_model *model, sb_error *error) {
     const sb_plan *plan = model->plan;
     if (model->dtype != plan->dtype)
         SB_TRY(sb_plan_check_dtype(plan, plan->entries, plan->saved_count, model->dtype, error));

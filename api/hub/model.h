@@ -46,7 +46,7 @@ sb_status sb_model_add_split(sb_model *model, const sb_split *split, sb_error *e
 
 /* Refuses a config.json that describes another model than the plan's, and a dtype in which a tensor
    would be zeros. It is for new models only, since what was once published must open for ever. */
-sb_status sb_model_check_config(const sb_model *model, sb_error *error);
+sb_status sb_model_check_new(const sb_model *model, sb_error *error);
 
 /* Fails if it has tensors that were computed for another seed. */
 sb_status sb_model_check_seed(const sb_model *model, uint64_t seed, sb_error *error);

@@ -67,8 +67,7 @@ static sb_status read_model(sb_model *out, const sb_json *body, sb_cache *cache,
     SB_TRY(read_extras(out, &given[FILES], error));
     SB_TRY(sb_plan_read(&out->plan, &given[LAYOUT], error));
     SB_TRY(sb_model_set_dtype(out, dtype, error));
-    /* A stored model must open whatever its dtype loses. sb_model_check_config refuses a new one.
-     */
+    /* A stored model must open whatever its dtype loses. A new one is checked afterwards. */
     sb_underflow usual = out->plan->underflow;
     out->plan->underflow = SB_UNDERFLOW_ANYWHERE;
     sb_status status = sb_model_add_weights(out, shard_bytes, cache, error);

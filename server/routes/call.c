@@ -29,7 +29,7 @@ static sb_status load_model(sb_model *out, const void *source, sb_error *error) 
     sb_status status = sb_model_parse(out, body->data, body->length, call->service->cache, error);
     if (status == SB_INVALID_JSON)
         sb_error_add(error, " (the body must be as \"seedbed publish --json\" prints it)");
-    return status == SB_OK ? sb_model_check_config(out, error) : status;
+    return status == SB_OK ? sb_model_check_new(out, error) : status;
 }
 
 /* A body's key is a hash of it, and of what it is read as. */

@@ -48,9 +48,8 @@ typedef struct sb_declared {
     const struct sb_layer *layer; /* NULL for one of "tensors" */
     unsigned roles;
     uint64_t depth_index, depth_count; /* l and L; the count is 0 if they are unknown */
-    bool
-        has_partial_depth; /* its stack has other layers too, so the count may not be the model's */
-    bool may_be_stack;     /* and not the convolution that its fans take it for */
+    bool has_partial_depth;            /* so the count may not be the model's */
+    bool may_be_stack;                 /* and not the convolution that its fans take it for */
     const sb_json_node *computed_from;
     const char *changed_by; /* the label of a rule that changed it, or one of its sources */
 } sb_declared;

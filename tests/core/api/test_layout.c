@@ -239,7 +239,7 @@ static void a_stored_model_opens_whatever_its_dtype_loses(void **state) {
                             "{'name':'w','shape':[1],'init':{'type':'normal','std':1e-9}}]}}");
     sb_model model = {0};
     assert_int_equal(sb_model_parse(&model, body, strlen(body), NULL, NULL), SB_OK);
-    assert_int_equal(sb_model_check_config(&model, NULL), SB_INVALID_LAYOUT);
+    assert_int_equal(sb_model_check_new(&model, NULL), SB_INVALID_LAYOUT);
     sb_model_clear(&model);
 }
 
