@@ -20,8 +20,9 @@ void *sb_team_allocate(sb_team *team, size_t count, size_t size) {
     size_t bytes = sb_divide_up(count ? count * size : 1, unit) * unit;
     void *memory = aligned_alloc(unit, bytes);
     if (memory && unit == HUGE_PAGE) {
-        (void)madvise(memory, bytes, MADV_HUGEPAGE);
-        sb_team_each(team, bytes / HUGE_PAGE, touch_page, memory);
+        size_t pages = count * size / HUGE_PAGE; /* the rest takes only the memory that it uses */
+        (void)madvise(memory, pages * HUGE_PAGE, MADV_HUGEPAGE);
+        sb_team_each(team, pages, touch_page, memory);
     }
     if (!memory)
         sb_team_fail(team, SB_NO_MEMORY, NULL);

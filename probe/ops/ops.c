@@ -4,26 +4,33 @@
 #include <string.h>
 
 typedef struct drawing {
-    float *out;
-    sb_fill_job job;
+    char *out;
+    const sb_fill_job *job;
 } drawing;
 
 static void draw_chunk(void *context, sb_loop_chunk chunk) {
     const drawing *d = context;
-    sb_status status = sb_fill(d->out + chunk.begin, &d->job, chunk.begin, chunk.end - chunk.begin);
-    sb_team_fail(d->job.matrices.team, status, NULL);
+    char *out = d->out + chunk.begin * sb_dtypes[d->job->dtype].size;
+    sb_team_fail(d->job->matrices.team, sb_fill(out, d->job, chunk.begin, chunk.end - chunk.begin),
+                 NULL);
 }
 
-// NOLINTNEXTLINE(readability-non-const-parameter): the chunks write to it
+/* An orthogonal matrix shares out its own work, and would be made again for each chunk. */
+void sb_fill_together(void *out, const sb_fill_job *job, size_t count) {
+    if (sb_has_orthogonal(job->tensor))
+        draw_chunk(&(drawing){out, job}, (sb_loop_chunk){.end = count});
+    else
+        sb_team_split(job->matrices.team, count, 1, draw_chunk, &(drawing){out, job});
+}
+
 void sb_draw_values(sb_team *team, float *out, const sb_graph *graph, const sb_tensor *tensor,
                     size_t count) {
-    drawing d = {out,
-                 {.kernel = graph->kernel,
-                  .tensor = tensor,
-                  .dtype = SB_F32,
-                  .seed = graph->seed,
-                  .matrices.team = team}};
-    sb_team_split(team, count, 1, draw_chunk, &d);
+    sb_fill_job job = {.kernel = graph->kernel,
+                       .tensor = tensor,
+                       .dtype = SB_F32,
+                       .seed = graph->seed,
+                       .matrices.team = team};
+    sb_fill_together(out, &job, count);
 }
 
 static void draw(sb_op_pass *p) {

@@ -78,6 +78,9 @@ bool sb_slope_is_from_output(const sb_op *op);
 /* `dy` times the slope at `at`. `out` may be `dy`. */
 void sb_times_slope(float *out, const float *dy, const float *at, size_t count, const sb_op *op);
 
+/* The first `count` elements, on the job's team. */
+void sb_fill_together(void *out, const sb_fill_job *job, size_t count);
+
 void sb_draw_values(sb_team *team, float *out, const sb_graph *graph, const sb_tensor *tensor,
                     size_t count);
 

@@ -38,6 +38,23 @@ SB_INLINE void transpose(float *out, const float *in, size_t stride) {
     }
 }
 
+/* A cache line of each column at a time. It leaves the rows after the last four. */
+static void transpose_panels(float *out, sb_factor b, size_t depth, size_t columns) {
+    enum { LINE = 16 };
+    for (size_t panel = 0; panel < columns; panel += PANEL) {
+        for (size_t first = 0; first < depth; first += LINE) {
+            for (size_t i = 0; i < PANEL; i += 4) {
+                const float *in = b.values + (panel + i) * b.stride;
+                SB_UNROLL
+                for (size_t k = 0; k < 4; k++)
+                    __builtin_prefetch(in + (PANEL + k) * b.stride + first, 0, 2);
+                for (size_t row = first; row + 4 <= sb_least(depth, first + LINE); row += 4)
+                    transpose(out + panel * depth + row * PANEL + i, in + row, b.stride);
+            }
+        }
+    }
+}
+
 /* A few rows at a time, so that both sides are used in runs. */
 static void copy_panels(float *out, sb_factor b, size_t depth, size_t columns) {
     enum { RUN = 8 };
@@ -58,12 +75,7 @@ static void copy_panels(float *out, sb_factor b, size_t depth, size_t columns) {
 static void pack(float *out, sb_factor b, size_t depth, size_t columns) {
     size_t whole = columns / PANEL * PANEL;
     size_t done = b.is_transposed ? depth / 4 * 4 : depth;
-    if (!b.is_transposed)
-        copy_panels(out, b, depth, whole);
-    for (size_t column = 0; b.is_transposed && column < whole; column += 4)
-        for (size_t row = 0; row < done; row += 4)
-            transpose(out + column / PANEL * PANEL * depth + row * PANEL + column % PANEL,
-                      b.values + column * b.stride + row, b.stride);
+    (b.is_transposed ? transpose_panels : copy_panels)(out, b, depth, whole);
     for (size_t column = 0; column < columns; column += PANEL)
         for (size_t row = column < whole ? done : 0; row < depth; row++)
             for (size_t i = 0; i < PANEL; i++)

@@ -1,6 +1,9 @@
 /* The plan's own weights, as f32 and in the order in which their ops read them. */
 #include "probe/run/session.h"
 
+#include "probe/ops/measure.h"
+#include "probe/ops/ops.h"
+
 #include <stdlib.h>
 
 typedef struct making {
@@ -27,7 +30,7 @@ static void fill(void *out, const making *m, const sb_entry *entry, sb_dtype dty
                        graph->seed,
                        m->matrices,
                        .plan_dtype = m->session->network.plan->dtype};
-    sb_team_fail(&m->session->team, sb_fill(out, &job, 0, entry->element_count), NULL);
+    sb_fill_together(out, &job, entry->element_count);
 }
 
 /* In the order in which the tensor is stored. */
@@ -63,14 +66,14 @@ static void make(const making *m, const sb_binding *binding) {
     free(stored);
 }
 
-/* With zeros wherever a framework has no tensor. */
+/* A bias has zeros wherever a framework has no tensor. */
 static void allocate_parameters(sb_team *team, const sb_graph *graph) {
     for (sb_op *op = graph->ops; op < graph->ops + graph->op_count; op++) {
         for (size_t slot = 0; slot < SB_SLOT_COUNT; slot++) {
-            if (!op->parameter_sizes[slot])
-                continue;
-            op->parameters[slot] = calloc(op->parameter_sizes[slot], sizeof(float));
-            sb_team_fail(team, op->parameters[slot] ? SB_OK : SB_NO_MEMORY, NULL);
+            size_t size = op->parameter_sizes[slot];
+            op->parameters[slot] = size ? sb_team_allocate(team, size, sizeof(float)) : NULL;
+            if (op->parameters[slot] && slot == SB_BIAS)
+                sb_set_rows(op->parameters[slot], 1, size, 0, NULL);
         }
     }
 }
