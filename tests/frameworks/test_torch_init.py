@@ -299,7 +299,7 @@ def test_an_optimizer_and_hooks_made_on_the_meta_device_still_reach_the_weights(
     optimizer = torch.optim.SGD(model.parameters(), lr=1)
     model.head.bias.register_hook(lambda _: calls.append("gradient"))
     model.head.bias.register_post_accumulate_grad_hook(lambda _: calls.append("accumulated"))
-    model.top = model.conv.weight[0]  # with a view about, PyTorch's own swap refuses
+    _view = model.conv.weight[0]  # with a view about, PyTorch's own swap refuses
     init_(model, LAYOUT)
     before = model.head.bias.clone()
     model.head(torch.ones(6)).sum().backward()

@@ -2,19 +2,21 @@
 
 import contextlib
 import copy
+import ctypes
 import functools
 import gc
 import io
 import math
 import pickle
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 from harness import assert_orthogonal, close_to, code_blocks, constant, normal, truncated, uniform
-from replay import assert_replays
+from replay import assert_replays, reachable
 from torch import nn
 from torch.nn.init import orthogonal_
 from torch.nn.utils import parametrizations
@@ -163,6 +165,26 @@ def read_by_numpy():
     return torch.tensor(array + 1)
 
 
+def floats_at(address):
+    return np.ctypeslib.as_array((ctypes.c_float * (N * N)).from_address(address)).reshape(N, N)
+
+
+def through_a_pointer(address_of):
+    weight = big(2.0)
+    array = floats_at(address_of(weight))
+    array[5] += 1
+    doubled = weight * 2
+    weight.fill_(7)
+    array[9, 3] += 1
+    return torch.stack([weight, doubled])
+
+
+def elsewhere(function, *arguments):
+    """As compiled code would, which no mode sees."""
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(function, *arguments).result()
+
+
 def source_changed_later():
     source = torch.full((N, N), 2.0)
     source[0] = 5
@@ -221,6 +243,10 @@ FIXED = {
     "through sparse": lambda: (torch.eye(N) * 2).to_sparse().to_dense(),
     "written by NumPy": written_by_numpy,
     "read by NumPy": read_by_numpy,
+    "data_ptr": lambda: through_a_pointer(lambda w: w.data_ptr()),
+    "a storage's pointer": lambda: through_a_pointer(lambda w: w.untyped_storage().data_ptr()),
+    "filled unseen": lambda: changed(empty(), lambda w: elsewhere(w.data.fill_, 3)),
+    "a small one changed unseen": lambda: changed(torch.ones(4), lambda w: elsewhere(w.mul_, 3)),
     "source changed later": source_changed_later,
     "rows from themselves": rows_from_themselves,
     "foreach": lambda: changed(big(2.0), lambda w: torch._foreach_mul_([w], 3)),
@@ -352,6 +378,34 @@ def test_parameters_may_share_a_storage_without_overlapping():
     assert (checked_build(make)[0].rest == 5).all()
 
 
+def test_comparing_addresses_changes_no_plan():
+    def make():
+        layer = nn.Linear(N, N)
+        assert layer.weight.data_ptr() != layer.bias.data_ptr()
+        layer.reset_parameters()
+        return layer
+
+    assert trace(make).id == trace(lambda: nn.Linear(N, N)).id
+
+
+def test_a_draw_that_is_changed_through_its_pointer_is_computed():
+    def make():
+        weight = torch.randn(N, N)
+        floats_at(weight.data_ptr())[-1] *= 100
+        return holder(w=weight)
+
+    model = assert_replays(make)
+    assert model.w[-1].std() > 50 > model.w[:-1].std()
+    assert computed_in(trace(make)) == ["w"]
+
+
+@pytest.mark.parametrize(("size", "runs"), [(0.02 / math.sqrt(24), 1), (math.pi, 2)])
+def test_only_an_arbitrary_number_costs_a_second_run(size, runs):
+    calls = []
+    plan = trace(lambda: calls.append(0) or holder(w=torch.randn(N) * size))
+    assert (len(calls), computed_in(plan)) == (runs, [])
+
+
 def test_strides_are_pytorchs():
     def make():
         return nn.Conv2d(256, 256, 3).to(memory_format=torch.channels_last)
@@ -382,6 +436,76 @@ def test_an_override_counts_the_fans_of_a_kernel_and_of_a_stack():
     entries = entries_of(trace(make, overrides={"conv.weight": "kaiming_normal", "moe": stack}))
     assert entries["conv.weight"]["init"] == close_to(normal(math.sqrt(2 / 40)))
     assert entries["moe.w"]["init"] == close_to(normal(math.sqrt(2 / 8)))
+
+
+# Tensors in plain attributes
+
+
+class Loose(nn.Linear):
+    def __init__(self):
+        super().__init__(N, N)
+        self.mask = self.same_mask = torch.ones(N, N).tril()
+        self.cache = torch.zeros(1024, 1024)
+        self.tables = [None, torch.arange(N), {"deep": [torch.eye(2)]}]
+        self.noise, self.start = torch.randn(N), self.weight.detach().clone()
+
+
+def blank(make):
+    with torch.device("meta"):
+        return make()
+
+
+@pytest.mark.parametrize("seed", [SEED, SEED + 1])
+@pytest.mark.parametrize("construct", [blank, lambda make: make()])
+def test_init_gives_plain_attributes_what_build_does(construct, seed):
+    def make():
+        return nn.Sequential(Loose())
+
+    plan, model = trace(make, SEED), construct(make)
+    with pytest.raises(seedbed.Error, match="noise"):
+        seedbed.torch.verify(model, plan, seed)
+    init_(model, plan, seed)
+    seedbed.torch.verify(model, plan, seed)
+    ours, built = reachable(model), reachable(build(make, seed))
+    assert [name for name in built if not same_bits(ours[name], built[name])] == []
+    assert torch.equal(model[0].start, model[0].weight)
+    assert model[0].mask is model[0].same_mask
+    assert model[0].cache.is_contiguous()
+    assert len(pickle.dumps(plan)) < 100_000
+
+
+def test_a_plain_attribute_that_would_stay_on_the_meta_device_is_refused():
+    plan, model = trace(Loose, SEED), blank(Loose)
+    with pytest.raises(seedbed.Error, match=r"'mask', .*'tables\.1'.*: a plain attribute"):
+        init_(model, plan.text)
+    with pytest.raises(seedbed.Error, match="fill 'noise', 'start': a plain attribute"):
+        init_(model, pickled(plan), SEED + 1)
+    with pytest.raises(seedbed.Error, match="fill 'noise', 'start': a plain attribute"):
+        init_(model, plan, skip="weight")
+    assert model.weight.is_meta
+    init_(model, plan.text, skip=["*mask", "cache", "tables", "noise", "start"])
+    assert (model.mask.is_meta, model.weight.is_meta) == (True, False)
+
+
+def test_a_view_in_a_plain_attribute_is_refused_only_where_it_would_be_lost():
+    def make():
+        layer = nn.Linear(N, N)
+        layer.row, layer.shape_only = layer.weight.data[0], torch.ones(N, device="meta")
+        return layer
+
+    with pytest.raises(seedbed.Error, match="fill 'row': a plain attribute"):
+        init_(blank(make), trace(make))
+    init_(model := make(), trace(make), SEED)
+    assert torch.equal(model.row, build(make, SEED).weight[0])
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_an_attribute_that_each_pass_computes_needs_no_values():
+    def make():
+        return nn.utils.weight_norm(nn.Linear(N, N))
+
+    init_(model := blank(make), trace(make, SEED).text)
+    assert torch.equal(model(torch.ones(N)), build(make, SEED)(torch.ones(N)))
 
 
 # Calls that repeat, and so go past the dispatcher
@@ -456,7 +580,34 @@ def freed():
     return holder(w=weight)
 
 
+UNSEEDED = np.random.default_rng()
+UNSTEADY = {
+    "a scale": lambda: torch.randn(N) * UNSEEDED.random(),
+    "a tensor of one number": lambda: torch.tensor(UNSEEDED.random()),
+    "a cut": lambda: nn.init.trunc_normal_(empty(), b=1 + UNSEEDED.random()),
+    "an integer": lambda: torch.full((N,), np.random.default_rng().integers(1 << 19)),
+    "Python's": lambda: torch.full((N,), random.Random().randrange(1 << 19)),
+    "PyTorch's": lambda: torch.full(
+        (N,), torch.rand((), generator=torch.Generator().manual_seed(time.time_ns())).item()
+    ),
+    "the clock": lambda: torch.full((N,), time.time_ns()),
+}
+
 REFUSED = {
+    **{
+        f"unsteady, {name}": (lambda w=w: holder(w=w()), "'w': each run of the constructor gives")
+        for name, w in UNSTEADY.items()
+    },
+    **{
+        f"scaled unseen, {dtype}": (
+            lambda dtype=dtype: holder(
+                w=changed(torch.randn(N, N, dtype=dtype), lambda w: elsewhere(w.data.mul_, 2))
+            ),
+            "another thread or compiled code wrote",
+        )
+        for dtype in (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+    },
+    "read unseen": (lambda: holder(w=elsewhere(torch.randn(512, 512).clone)), "'w': it holds NaN"),
     "empty": (lambda: holder(w=empty()), "'w': the constructor leaves it uninitialised"),
     "half empty": (lambda: holder(w=changed(empty(), lambda w: w[1:].zero_())), "uninitialised"),
     "scaled empty": (lambda: holder(w=empty().t()[1:] * 2), "'w': .* uninitialised"),

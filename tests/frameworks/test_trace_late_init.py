@@ -40,6 +40,36 @@ class OtherName(nn.Module):
         nn.init.normal_(self.weight, std=3)
 
 
+def scatter(layer):
+    nn.init.normal_(layer.weight, std=3)
+
+
+class AnyName(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc = nn.Linear(64, 64)
+
+    @torch.no_grad()
+    def prepare(self):
+        self._start(self.fc)
+        return self
+
+    def _start(self, layer):
+        scatter(layer)
+
+
+class AroundLate(nn.Module):
+    """Its own init code says nothing of its part's."""
+
+    def __init__(self):
+        super().__init__()
+        self.net, self.gate = Late(), nn.Parameter(torch.empty(64))
+        self.reset_parameters()
+
+    def reset_parameters(self):
+        nn.init.uniform_(self.gate)
+
+
 class AroundBert(Late):
     def __init__(self):
         super().__init__()
@@ -54,6 +84,8 @@ class AroundBert(Late):
         (Late, "model.init_weights()"),
         (Heir, "model.init_weights()"),
         (OtherName, "model.initialize_weights()"),
+        (AnyName, "model.prepare()"),
+        (AroundLate, "model.net.init_weights()"),
         (AroundBert, "model.init_weights()"),
         (lambda: nn.ModuleDict({"net": Late()}), "model.net.init_weights()"),
         (lambda: nn.Sequential(Early(), Late()), "model.get_submodule('1').init_weights()"),
@@ -86,6 +118,17 @@ class Applied(nn.Linear):
         nn.init.zeros_(module.weight)
 
 
+class Sampler(nn.Linear):
+    def sample(self, count=1):
+        return self(torch.empty(count, 4).normal_())
+
+
+class WithASpare(AnyName):
+    def __init__(self):
+        super().__init__()
+        self._start(self.fc)
+
+
 def called_through_its_class():
     model = Heir()
     Heir.init_weights(model)
@@ -100,6 +143,9 @@ def called_through_its_class():
         lambda: nn.ModuleList([model := Early(), copy.deepcopy(model)]),
         lambda: Recurrent(4, 4),
         lambda: Applied(4, 4),
+        lambda: Sampler(4, 4),
+        WithASpare,
+        lambda: timm.models.resnet.BasicBlock(4, 4),
         lambda: nn.Sequential(*(timm.layers.SwiGLU(8, 8) for _ in range(4))),
     ],
 )

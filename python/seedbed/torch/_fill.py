@@ -1,5 +1,6 @@
 """Putting boxes of a plan's tensors into PyTorch's memory."""
 
+import ctypes
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -33,6 +34,9 @@ PLAIN = (torch.nn.Parameter, torch.Tensor)
 
 STAGE_BYTES = 64 << 20
 _ALIGNMENT = 64
+_memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
+    ("memcmp", ctypes.CDLL(None))
+)
 
 # A tensor's number in the plan, its box or None for all of it, and the tensor to hold that box.
 Target = tuple[int, Box | None, torch.Tensor]
@@ -107,33 +111,43 @@ def staged(
 
 
 def same_bits(actual: torch.Tensor, expected: torch.Tensor) -> bool:
-    # The new last axis has a stride of 1, as a view of bytes needs, whatever the others have.
     a, b = (
-        each.to("cpu", actual.dtype).resolve_conj().resolve_neg().contiguous().unsqueeze(-1)
+        each.to("cpu", actual.dtype).resolve_conj().resolve_neg().contiguous()
         for each in (actual, expected)
     )
-    return torch.equal(a.view(torch.uint8), b.view(torch.uint8))
+    if type(a) in PLAIN and type(b) in PLAIN:
+        return a.shape == b.shape and not _memcmp(a.data_ptr(), b.data_ptr(), a.nbytes)
+    # The new last axis has a stride of 1, as a view of bytes needs, whatever the others have.
+    return torch.equal(a.unsqueeze(-1).view(torch.uint8), b.unsqueeze(-1).view(torch.uint8))
+
+
+def reach(tensor: torch.Tensor) -> int:
+    """The bytes from the start of its first element to the end of its last."""
+    if tensor.is_contiguous():
+        return tensor.nbytes
+    steps = (stride * (n - 1) for stride, n in zip(tensor.stride(), tensor.shape, strict=True))
+    return (1 + sum(steps)) * tensor.itemsize
 
 
 def has_memory(tensor: torch.Tensor) -> bool:
     """A storage can be resized under its tensors."""
-    reach = tensor.numel()
-    if reach and not tensor.is_contiguous():
-        reach = 1 + sum(s * (n - 1) for s, n in zip(tensor.stride(), tensor.shape, strict=True))
-    size = (tensor.storage_offset() + reach) * tensor.element_size()
-    return not reach or bool(size <= tensor.untyped_storage().nbytes())
+    start, size = int(tensor.storage_offset()) * tensor.itemsize, reach(tensor)
+    return not size or start + size <= tensor.untyped_storage().nbytes()
+
+
+def may_repeat(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """Whether two indices may have one address."""
+    last = 0
+    for stride, size in sorted(zip(strides, shape, strict=True)):
+        if size != 1 and stride <= last:
+            return True
+        last += stride * (size - 1)
+    return False
 
 
 def is_expanded(tensor: torch.Tensor) -> bool:
     """Whether some of its elements may be one in memory."""
-    reach = 0
-    for stride, size in (
-        () if tensor.is_contiguous() else sorted(zip(tensor.stride(), tensor.shape, strict=True))
-    ):
-        if size > 1 and stride <= reach:
-            return True
-        reach += stride * (size - 1)
-    return False
+    return not tensor.is_contiguous() and may_repeat(tensor.shape, tensor.stride())
 
 
 def fits_expanded(out: torch.Tensor, values: torch.Tensor) -> bool:
@@ -158,9 +172,15 @@ def rehearse(plan: Plan, targets: Sequence[Target], seed: int) -> None:
         ]
         plan._check(boxes, seed, torch.get_num_threads())
         return
-    scalar = torch.empty(1, dtype=torch.float64, device="cpu").data_ptr
+    scalar = torch.empty(1, dtype=torch.float64, device="cpu")
     shards: list[ShardFields] = [
-        (number, ((0, 0),) * out.ndim, DTYPES[out.dtype], scalar(), 0 if out.ndim else out.nbytes)
+        (
+            number,
+            ((0, 0),) * out.ndim,
+            DTYPES[out.dtype],
+            scalar.data_ptr(),
+            0 if out.ndim else out.nbytes,
+        )
         for number, _, out in targets
     ]
     plan._fill(shards, seed, 1)

@@ -11,6 +11,7 @@ import torch
 from .._library import Error, listed
 from .._plan import Plan, as_plan
 from .._source import Source
+from . import _attributes
 from ._base import Checkpoint, open_base
 from ._collector import collecting_seldom
 from ._fill import copy, fill, rehearse, same_bits
@@ -166,10 +167,9 @@ def init_(
     """
     refuse_inside_a_trace("init_")
     model, plan = as_model(model), as_plan(plan)
-    seed = plan._seed(seed)
+    seed, opened = plan._seed(seed), open_base(base, redraw, grow)
     only, skip = _reusable(only), _reusable(skip) or ()
     _reshard(model)
-    opened = open_base(base, redraw, grow)
     found = match(Survey(model, boxes), plan, seed, names, only, skip, opened)
     on_meta: list[Slot] = []
     if len(found.ordinary) < len(found.slots):
@@ -181,6 +181,8 @@ def init_(
         allocate(model, on_meta, _home(model) if device is None else device)
         found = match(Survey(model, boxes), plan, seed, names, only, skip, opened)
     fill(found.plan, found.targets, seed, found.shards)
+    if found.blanks:
+        _attributes.place(found.blanks, _home(model) if device is None else device)
     for _, table, out in found.tables:
         if not is_same(out, table):
             copy(out, table)
@@ -200,6 +202,7 @@ def _reusable(patterns: Patterns | None) -> Patterns | None:
     return patterns if patterns is None or isinstance(patterns, str) else list(patterns)
 
 
+@collecting_seldom()
 @torch.no_grad()
 def verify(
     model: Model | Parts,
@@ -225,7 +228,7 @@ def verify(
     opened = open_base(base, redraw, grow)
     found = match(Survey(model, boxes), plan, plan._seed(seed), names, only, skip, opened)
     complaints = Complaints()
-    for slot in found.slots:
+    for slot in found.slots + [slot for slot, _ in found.blanks]:
         if slot.tensor.is_meta:
             complaints.add(slot.name, "on the meta device, which holds no values")
         for held, master in found.survey.masters(slot.tensor) or ():

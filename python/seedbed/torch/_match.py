@@ -11,6 +11,7 @@ import torch
 from .._base import Base, BasedPlan
 from .._library import Box, Error, ShardFields, listed
 from .._plan import Plan, Tensor
+from ._attributes import Attribute, to_restore
 from ._fill import (
     DTYPES,
     PLAIN,
@@ -93,6 +94,7 @@ class Match:
     ordinary: list[Slot] = field(default_factory=list)  # whose targets come first
     shards: list[ShardFields] = field(default_factory=list)  # of those
     tables: list[tuple[str, torch.Tensor, torch.Tensor]] = field(default_factory=list)  # from, to
+    blanks: list[Attribute] = field(default_factory=list)  # plain attributes on the meta device
     broken_ties: list[tuple[Slot, Slot]] = field(default_factory=list)  # the first, then the other
 
 
@@ -285,10 +287,13 @@ def match(
     base: Base | None = None,
 ) -> Match:
     """Call it without gradients."""
-    slots = survey.slots
-    left_out = _left_out(slots, only, skip)
-    plan_names = _plan_names(slots, plan, names)
-    chosen = (n for slot, n in zip(slots, plan_names, strict=True) if slot.name not in left_out)
+    slots, computed = survey.slots, getattr(plan, "computed", ())
+    left_out = _left_out(slots + survey.attributes, only, skip)
+    has_random = any(name not in plan for name in computed)
+    loose = [slot for slot in survey.attributes if has_random or slot.tensor.is_meta]
+    all_names = _plan_names(both := slots + loose, plan, names)
+    plan_names = all_names[: len(slots)]
+    chosen = (name for slot, name in zip(both, all_names, strict=True) if slot.name not in left_out)
     plan, tables = _for_this_call(plan, seed, chosen, base)
     result, complaints = Match(plan, seed, survey), Complaints()
     if left_out:
@@ -334,6 +339,14 @@ def match(
             )
         else:
             result.kept.append(slot.name)
+    pairs = zip(loose, all_names[len(slots) :], strict=True)
+    named = [(slot, name) for slot, name in pairs if slot.name not in left_out]
+    draws_all = not base and not any(slot.name in left_out for slot in others)
+    for slot, table in to_restore(named, tables, computed, draws_all, complaints):
+        if slot.tensor.is_meta:
+            result.blanks.append((slot, table))
+        else:
+            result.tables.append((slot.name, table, slot.tensor))
     for pair in overlaps(result.ordinary + others, result.shards):
         first, other = sorted(pair, key=lambda slot: slot.name)
         a, b = (result.numbers.get(id(each.tensor)) for each in pair)

@@ -1,7 +1,7 @@
 """A model's tensors, under the names that a plan knows them by."""
 
 import re
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -17,6 +17,8 @@ Patterns = str | Iterable[str]
 _WRAPPED = frozenset(("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"))
 _WRAPPED_PREFIX = re.compile(rf"\b(?:{'|'.join(_WRAPPED)})\.")
 _WRAPPERS = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
+_PYTORCHS = frozenset((*vars(torch.nn.Module()), "_flat_weights"))  # attributes that it keeps right
+_SCALARS = frozenset((int, float, bool, str, type(None)))
 
 
 class Slot(NamedTuple):
@@ -25,8 +27,8 @@ class Slot(NamedTuple):
     name: str
     tensor: torch.Tensor
     is_saved: bool
-    holder: dict[str, Any] | None  # the module's table, in which `key` has the tensor
-    key: str
+    holder: Any  # the module's table or list, in which `key` has the tensor, if that can be set
+    key: Any
 
 
 class Stages(torch.nn.ModuleList):
@@ -46,7 +48,32 @@ def is_wrapper(module: torch.nn.Module) -> bool:
     return isinstance(module, _WRAPPERS) or (is_trainers and "module" in module._modules)
 
 
-def _gather(slots: list[Slot], module: torch.nn.Module, prefix: str) -> None:
+def _is_recomputed(module: torch.nn.Module, key: str) -> bool:
+    """Before each forward pass, as by pruning and by the older weight norm."""
+    hooks = module._forward_pre_hooks.values()
+    return any(key in (getattr(h, "name", None), getattr(h, "_tensor_name", None)) for h in hooks)
+
+
+def _tensors_in(holder: Any, key: Any, name: str, depth: int = 3) -> Iterator[Slot]:
+    value = holder[key]
+    if isinstance(value, torch.Tensor):
+        yield Slot(name, value, False, None if isinstance(holder, tuple) else holder, key)
+    elif depth and type(value) in (list, tuple, dict):
+        for index, each in value.items() if isinstance(value, dict) else enumerate(value):
+            if type(each) not in _SCALARS:
+                yield from _tensors_in(value, index, f"{name}.{index}", depth - 1)
+
+
+def _gather_attributes(found: list[Slot], module: torch.nn.Module, prefix: str) -> None:
+    for key, value in (own := vars(module)).items():
+        if not (key in _PYTORCHS or type(value) in _SCALARS):
+            slots = list(_tensors_in(own, key, prefix + key))
+            found += slots if slots and not _is_recomputed(module, key) else ()
+
+
+def _gather(
+    slots: list[Slot], attributes: list[Slot] | None, module: torch.nn.Module, prefix: str
+) -> None:
     """Twice as fast as named_parameters, and it lists a tied tensor under each of its names."""
     unsaved = module._non_persistent_buffers_set
     for holder in (module._parameters, module._buffers):
@@ -54,17 +81,20 @@ def _gather(slots: list[Slot], module: torch.nn.Module, prefix: str) -> None:
             if tensor is not None:
                 fields = (prefix + key, tensor, key not in unsaved, holder, key)
                 slots.append(tuple.__new__(Slot, fields))  # Slot() would add a call in Python
+    if attributes is not None:
+        _gather_attributes(attributes, module, prefix)
     for key, child in module._modules.items():
         if child is not None:
             is_wrapped = key in _WRAPPED or (key == "module" and is_wrapper(module))
-            _gather(slots, child, prefix if is_wrapped else f"{prefix}{key}.")
+            _gather(slots, attributes, child, prefix if is_wrapped else f"{prefix}{key}.")
 
 
-def slots_of(model: Model) -> list[Slot]:
+def slots_of(model: Model, attributes: list[Slot] | None = None) -> list[Slot]:
+    """Adds the tensors in plain attributes, and in their lists and dicts, to `attributes`."""
     slots: list[Slot] = []
     if isinstance(model, torch.nn.Module):
         for part in model if isinstance(model, Stages) else [model]:
-            _gather(slots, part, "")
+            _gather(slots, attributes, part, "")
     elif isinstance(model, Mapping):
         for key, tensor in model.items():
             if isinstance(tensor, torch.Tensor):

@@ -10,7 +10,7 @@ import torch
 
 from .._library import Error, ShardFields
 from .._plan import Plan
-from ._fill import PLAIN
+from ._fill import PLAIN, reach
 from ._slots import Patterns, Slot, unwrapped
 
 Pair = tuple[Slot, Slot]
@@ -69,14 +69,6 @@ def kept_ties(
     return pairs
 
 
-def _reach(tensor: torch.Tensor) -> int:
-    """The bytes from the start of its first element to the end of its last."""
-    if tensor.is_contiguous():
-        return tensor.nbytes
-    steps = (stride * (n - 1) for stride, n in zip(tensor.stride(), tensor.shape, strict=True))
-    return (1 + sum(steps)) * tensor.element_size()
-
-
 def _footprint(tensor: torch.Tensor) -> np.ndarray[Any, Any]:
     """An array at the tensor's addresses, on whatever device, which must never be read."""
     size = tensor.element_size()
@@ -97,7 +89,7 @@ def overlaps(slots: list[Slot], known: list[ShardFields]) -> Iterator[Pair]:
     for _, tensor, _, _, _ in slots[len(known) :]:
         is_plain = type(tensor) in PLAIN and tensor.layout is torch.strided and not tensor.is_meta
         spans[0].append(tensor.data_ptr() if is_plain else 0)
-        spans[1].append(_reach(tensor) if is_plain else 0)
+        spans[1].append(reach(tensor) if is_plain else 0)
     starts, sizes = (np.fromiter(each, np.int64, len(each)) for each in spans)
     order = np.argsort(starts, kind="stable")
     order = order[(starts[order] > 0) & (sizes[order] > 0)]

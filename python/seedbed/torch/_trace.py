@@ -11,7 +11,7 @@ from .._plan import Plan, checked_seed
 from ._collector import collecting_seldom
 from ._init import Device, allocate, default_device, init_, refuse_inside_a_trace
 from ._match import TracedPlan
-from ._slots import Parts, as_model, slots_of
+from ._slots import Parts, as_model
 
 Module = TypeVar("Module", bound=torch.nn.Module | Parts)
 Copies = Literal["equal", "independent"]
@@ -38,6 +38,7 @@ def _run(
     name: str, make: Callable[[], Module], seed: int, overrides: Mapping[str, Any], copies: Copies
 ) -> tuple[TracedPlan, Any]:
     # Late, since the tracer needs private names of PyTorch, which init_ can do without.
+    from ._tracing.attributes import add_attributes
     from ._tracing.guards import guarded
     from ._tracing.runs import last_run
     from ._tracing.writing import Writer
@@ -48,9 +49,12 @@ def _run(
         raise Error(f'copies: expected "equal" or "independent", got {copies!r}')
     refuse_inside_a_trace(name)
     make = guarded(make)
-    run = last_run(make, checked_seed(seed), (overrides, copies == "independent"), name == "build")
+    run = last_run(make, checked_seed(seed), overrides, copies == "independent", name == "build")
     try:
-        return Writer(run.layout, has_values=name == "trace").plan(), run
+        plan = Writer(run.layout, has_values=name == "trace").plan()
+        if name != "build" or run.is_stand_in:
+            add_attributes(plan, run.survey, run.heap)
+        return plan, run
     except BaseException:
         run.drop()
         raise
@@ -124,15 +128,16 @@ def build(
     plan, run = _run("build", make, seed, overrides or {}, copies)
     if run.is_stand_in:
         return _build_partitioned(make, plan, run)
-    made: Module = run.keep()
-    model: Any = as_model(made)
-    if device is None:
-        device = run.device or default_device()
-    if torch.device(device).type != "cpu":
-        allocate(model, slots_of(model), device)
-        for module in model.modules():
-            strays = {key: each for key, each in vars(module).items() if torch.is_tensor(each)}
-            vars(module).update({key: each.to(device) for key, each in strays.items()})
-    if torch.device(device).type != "meta":
+    device = torch.device((run.device or default_device()) if device is None else device)
+    made: Module = run.keep(will_move=device.type != "cpu")
+    model, attributes = as_model(made), run.survey.attributes
+    # The constructor has made these itself.
+    plan.tables = {**plan.tables, **{slot.name: slot.tensor for slot in attributes}}
+    if device.type != "cpu":
+        allocate(model, run.survey.slots, device)
+        for _, tensor, _, holder, key in attributes:
+            if holder is not None and not tensor.is_meta:
+                holder[key] = tensor.to(device)
+    if device.type != "meta":
         init_(model, plan)
     return made

@@ -8,4 +8,7 @@ the descriptions.
 
 Which key makes a draw's numbers is known only at the end, when the tensors have names. So a
 constructor that reads random numbers runs a second time, with each draw pinned to its key.
+
+Most tensors are filled whole by one call and never looked at again. They take a short way at both
+ends: `repeats` answers the call, and `Traced` gives the draw to its tensor without a search.
 """

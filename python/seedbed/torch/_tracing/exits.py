@@ -15,19 +15,19 @@ from .repeats import REPEATABLE, Repeats
 # The legacy constructors take a list's tensors through __float__ and __index__, and pickling
 # takes the storage.
 _READS = ("tolist", "__repr__", "__float__", "__int__", "__index__", "untyped_storage", "storage")
+_EXPOSES = ("data_ptr", "const_data_ptr", "untyped_storage", "storage")
 _SHARES = ("numpy", "__array__", "__dlpack__", "apply_", "map_", "map2_")
 _TAKES_DATA = ("tensor", "as_tensor", "asarray", "new_tensor", "new")
-_WATCHED = frozenset((*_READS, *_SHARES, *_TAKES_DATA, "__getitem__", "__setitem__"))
+_WATCHED = frozenset((*_READS, *_EXPOSES, *_SHARES, *_TAKES_DATA, "__getitem__", "__setitem__"))
 
 
 def _unseen(name: str, given: list[Any]) -> list[torch.Tensor]:
     """The tensors that a function reads directly."""
-    if name in _READS or name in _SHARES:
+    if name in ("__getitem__", "__setitem__"):
+        given = list(given[1]) if isinstance(given[1], tuple) else [given[1]]
+    elif name not in _TAKES_DATA:
         return tensors_in(given)
-    if name in _TAKES_DATA:
-        return tensors_in(each for each in given if isinstance(each, list | tuple))
-    indices = given[1] if isinstance(given[1], tuple) else [given[1]]
-    return tensors_in(each for each in indices if isinstance(each, list | tuple))
+    return tensors_in(each for each in given if isinstance(each, list | tuple))
 
 
 @contextlib.contextmanager
@@ -57,7 +57,11 @@ class Exits(TorchFunctionMode):
             return self._repeats.call(func, args, kwargs)
         if name in _WATCHED and (tensors := _unseen(name, [*args, *kwargs.values()])):
             with unwatched():
-                self._heap.leak(tensors)
-                for tensor in tensors if name in _SHARES else ():
-                    self._heap.share(tensor)
+                if not name.endswith("data_ptr"):
+                    self._heap.leak(tensors)
+                for tensor in tensors:
+                    if name in _SHARES:
+                        self._heap.share(tensor)
+                    elif name in _EXPOSES:
+                        self._heap.expose(tensor)
         return func(*args, **kwargs)

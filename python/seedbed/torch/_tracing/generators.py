@@ -11,6 +11,7 @@ import pickle
 import random
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -70,6 +71,8 @@ class Generators:
         self._found: list[tuple[torch.Generator, torch.Tensor]] = []  # to be put back
         self.others: bytes | None = None  # where Python's and NumPy's ended, if they moved
         self.has_drawn_unseen = False  # from PyTorch's, on another thread
+        self.has_seeded = False  # one of PyTorch's, with a number that may be anything
+        self.has_entropy = False  # as Python's and NumPy's generators take if they get no seed
 
     @contextlib.contextmanager
     def borrowed(self) -> Iterator[None]:
@@ -82,7 +85,8 @@ class Generators:
         fresh = [pickle.dumps(each) for each in _other_states()]
         self._states[_digest(default)] = State(False, default.get_state())
         try:
-            yield
+            with self._watching_entropy():
+                yield
             self._state(default)
             last = zip(map(pickle.dumps, _other_states()), fresh, strict=True)
             self.others = b"".join(new for new, old in last if new != old) or None
@@ -92,9 +96,25 @@ class Generators:
             for generator, state in reversed(self._found):
                 generator.set_state(state)
 
+    @contextlib.contextmanager
+    def _watching_entropy(self) -> Iterator[None]:
+        urandom, seed = vars(random)["_urandom"], random.Random.seed
+
+        def read(count: int) -> Any:
+            self.has_entropy = True
+            return urandom(count)
+
+        def reseed(generator: random.Random, a: Any = None, version: int = 2) -> None:
+            self.has_entropy |= a is None
+            seed(generator, a, version)
+
+        with patch.object(random, "_urandom", read), patch.object(random.Random, "seed", reseed):
+            yield
+
     def _state(self, generator: torch.Generator) -> State:
         if not (state := self._states.get(digest := _digest(generator))):
             self.has_drawn_unseen |= generator.initial_seed() == self._seed ^ MARK
+            self.has_seeded = True
             state = self._states[digest] = State(True, generator.get_state())
             self._found.append((generator, generator.get_state()))
         return state

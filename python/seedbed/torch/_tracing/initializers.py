@@ -82,6 +82,7 @@ def call(name: str, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         with unwatched():
             is_described = heap.can_describe(tensor) and tensor.is_floating_point()
             fills = _DESCRIPTIONS[name](tensor, *args, **kwargs) if is_described else []
+            heap.note_scalars((*args, *kwargs.values()))
             for each, init in fills:
                 if init["type"] in RANDOM_KINDS:
                     given = _SIGNATURES[name].bind(None, *args, **kwargs).arguments

@@ -20,7 +20,7 @@ from .regions import Region, append
 from .steps import as_map
 from .ties import tied_groups
 from .traced import Traced, Use
-from .values import LOST, OUTSIDE, Given, constant, kind
+from .values import LOST, OUTSIDE, Given, Origin, constant, kind
 from .views import View, remembered, slices, whole
 
 HINT = "give it an initializer with overrides="
@@ -145,7 +145,7 @@ class Layout:
             except Error as failure:
                 complaints.add(tensor.name, str(failure))
         complaints.check("trace", "invalid_layout")
-        origins = (origin for tensor in self.tensors for origin in tensor.origins)
+        origins = set[Origin]().union(*(tensor.origins for tensor in self.tensors))
         # Numbers that another run might not repeat.
         self.has_foreign = any(each == OUTSIDE or not is_random([each]) for each in origins)
 

@@ -4,7 +4,7 @@ import bisect
 import gc
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from .distributions import finished, folded
@@ -42,20 +42,26 @@ def _groups(uses: Iterable[Use], meet: Callable[[View, View], bool]) -> list[lis
     return sorted(groups, key=lambda group: places[group[0]])
 
 
-def _draws_in(origin: Origin) -> Iterator[tuple[Draws, int]]:
-    if isinstance(origin, Drawn):
-        yield from ((origin.draws, number) for number in origin.draws.among(origin.view))
-        yield from _draws_in(origin.mask) if origin.mask else ()
+def _draws_in(value: Drawn) -> Iterator[tuple[Draws, int]]:
+    yield from ((value.draws, number) for number in value.draws.among(value.view))
+    yield from _draws_in(value.mask) if value.mask else ()
+
+
+def _each_mark(origins: Iterable[Origin]) -> Iterator[Mark]:
+    for origin in origins:
+        if isinstance(origin, Drawn):
+            yield from _draws_in(origin)
+        elif origin != OUTSIDE:
+            yield origin
 
 
 def _marks(origins: Iterable[Origin]) -> set[Mark]:
-    found = ([each] if isinstance(each, int) else _draws_in(each) for each in origins)
-    return {mark for marks in found for mark in marks} - {OUTSIDE}
+    return set(_each_mark(origins))
 
 
 def is_random(origins: Iterable[Origin]) -> bool:
     """Whether the numbers follow the plan's seed."""
-    return any(not (isinstance(m, tuple) and m[0].keeps_its_own(m[1])) for m in _marks(origins))
+    return any(isinstance(m, int) or not m[0].keeps_its_own(m[1]) for m in _each_mark(origins))
 
 
 class Owners:
@@ -69,23 +75,25 @@ class Owners:
         self._key_counts: Counter[str] = Counter()
         self._users: defaultdict[Mark, list[Traced]] = defaultdict(list)
         self._computed_from: set[Mark] = set()
+        self._sources: dict[frozenset[Origin], list[Traced]] = {}
+        marks = cache(_marks)  # the slices of one computed tensor may have thousands in common
         for tensor in tensors:
             if tensor.draw:
                 self._pin_own(tensor, tensor.draw)
-                continue
-            values = [value for (_, value), _ in tensor.regions if value.origins]
-            if not values:
-                continue
-            for mark in _marks(numbers(values).origins):
-                self._users[mark].append(tensor)
-            self._computed_from |= _marks(numbers(v for v in values if kind(v) != "drawn").origins)
+            elif values := [value for (_, value), _ in tensor.regions if value.origins]:
+                for mark in marks(numbers(values).origins):
+                    self._users[mark].append(tensor)
+                self._computed_from |= marks(
+                    numbers(v for v in values if kind(v) != "drawn").origins
+                )
         if not are_independent:
             _find_copies(tensors)
 
         own = self._seeded_draws()
         uses = [use for tensor in tensors if not tensor.original for use in tensor.uses]
-        uses = [use for use in uses if own.isdisjoint(_draws_in(use.value))]
-        uses = [use for use in uses if self._has_own_mask(use.value)]
+        uses = [
+            u for u in uses if own.isdisjoint(_draws_in(u.value)) and self._has_own_mask(u.value)
+        ]
         left = {use for group in _groups(uses, View.meets) for use in self._find_owner(group)}
         for group in _groups([use for use in uses if use in left], lambda a, b: True):
             self._hide(group)
@@ -97,10 +105,16 @@ class Owners:
 
     def sources(self, origins: Iterable[Origin]) -> list[Traced]:
         """The tensors that draw those numbers, or else the first that is made from them."""
-        found: set[Traced] = set()
-        for users in (self._users.get(mark, []) for mark in _marks(origins)):
-            found.update([t for t in users if any(use.is_owner for use in t.uses)] or users[:1])
-        return sorted(found, key=lambda tensor: tensor.name)
+        if (origins := frozenset(origins)) not in self._sources:
+            found: set[Traced] = set()
+            for users in (self._users.get(mark, []) for mark in _marks(origins)):
+                found.update(self._drawing.intersection(users) or users[:1])
+            self._sources[origins] = sorted(found, key=lambda tensor: tensor.name)
+        return self._sources[origins]
+
+    @cached_property
+    def _drawing(self) -> set[Traced]:
+        return {tensor for tensor in self._tensors if any(use.is_owner for use in tensor.uses)}
 
     @cached_property
     def _values(self) -> list[Value]:

@@ -11,12 +11,13 @@ from .._fill import DTYPES
 from .calls import Call, Mode, tensors_in
 from .distributions import RANDOM_KINDS, Init
 from .draws import Recipe
-from .heap import Filling, Heap, is_watched
+from .heap import Filling, Heap
+from .memories import is_watched
 from .regions import Region
 from .rules import Output, fill_of, transform_of
 from .steps import rounded
 from .values import LOST, OUTSIDE, UNSET, Given, kind
-from .views import View, extents, fills_storage, strides_for, whole
+from .views import View, extents, strides_for, whole
 
 _READS_NO_ELEMENTS = ("is_pinned", "is_same_size", "is_set_to")
 
@@ -49,6 +50,7 @@ class Recorder(Mode):  # type: ignore[no-untyped-call]
         if call.schema.is_view or call.name in _READS_NO_ELEMENTS:
             return call.run()
         self.count += 1
+        self.heap.note_scalars((*args, *kwargs.values()))
         if operator.namespace != "aten" or not all(map(self.heap.can_describe, call.written)):
             return self._run(call, None)
         if init := fill_of(call, self.heap.read):
@@ -90,14 +92,10 @@ class Recorder(Mode):  # type: ignore[no-untyped-call]
             strides = given.get("stride") or strides_for(shape, model, given.get("memory_format"))
             is_to_empty = model is not None and model.is_meta
             out = self.heap.allocate(shape, strides, dtype, LOST if is_to_empty else UNSET)
-        if not out.numel():
+        if not out.numel() or (init is UNSET.init and call.tensors):
             return out
-        content: Given | Recipe = Given(init)
-        if init is UNSET.init:
-            if call.written or like is not None or not fills_storage(out) or dtype.is_complex:
-                return out
-            content = UNSET
-        elif is_random:
+        content: Given | Recipe = UNSET if init is UNSET.init else Given(init)
+        if is_random:
             method, numbers = f"{init['type']}_", list(init.values())[1:]
             if dtype.is_complex and "std" in init:
                 init = {**init, "std": init["std"] / math.sqrt(2)}
@@ -129,6 +127,7 @@ class Recorder(Mode):  # type: ignore[no-untyped-call]
         if output and call.written:
             heap.discard(call.written[0], call.sources)
         heap.realise(*call.tensors)
+        heap.unseal(call.written)
         if call.schema.is_random:
             with heap.generators.drawing(call.named.get("generator")) as state:
                 result = call.run()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 
 from ..._library import Box
+from .seals import Seal
 from .values import Drawn, Given, Value, kind, moved, numbers
 from .views import View, extents, fills_storage, overlap, whole, without
 
@@ -25,13 +26,24 @@ def flattened(shape: tuple[int, ...], regions: Iterable[Region]) -> list[Region]
     return [Region(whole(shape), numbers(region.value for region in regions))]
 
 
+def _near(regions: list[Region], box: Box, frame: Box) -> list[Region]:
+    """A quick first cut of those that may meet a box, along the axis on which it is narrowest."""
+    if len(regions) < 4 or not box:
+        return regions
+    shares = [own / size for own, size in zip(extents(box), extents(frame), strict=True)]
+    start, stop = box[axis := shares.index(min(shares))]
+    return [each for each in regions if (span := each[0][axis])[0] < stop and start < span[1]]
+
+
 def overlaid(regions: list[Region], new: Region) -> list[Region]:
     base, *rest = regions
     if new.box == base.box:
         return [new]
     append(rest, new)
     *rest, new = rest
-    rest = [each for each in rest if overlap(each.box, new.box) != each.box]
+    near = _near(rest, new.box, base.box)
+    if hidden := {each.box for each in near if overlap(each.box, new.box) == each.box}:
+        rest = [each for each in rest if each.box not in hidden]
     is_table = kind(base.value) == "numbers" and not rest and kind(new.value) != "drawn"
     if is_table or len(rest) >= _MOST_REGIONS:
         return flattened(extents(base.box), (base, *rest, new))
@@ -83,7 +95,7 @@ def visible(regions: list[Region]) -> list[tuple[Region, list[Box]]]:
     shown: list[tuple[Region, list[Box]]] = []
     for index, region in enumerate(regions):
         rest = [region.box]
-        for later in regions[index + 1 :]:
+        for later in _near(regions[index + 1 :], region.box, regions[0].box):
             rest = [piece for box in rest for piece in without(box, later.box)]
         if rest:
             shown.append((region, rest))
@@ -93,7 +105,7 @@ def visible(regions: list[Region]) -> list[tuple[Region, list[Box]]]:
 def _translated(regions: list[Region], old: View, part: Box, new: View) -> list[Region] | None:
     """The regions of a part of one view, in another view that has all of that part's elements."""
     result: list[Region] = []
-    for box, value in regions:
+    for box, value in _near(regions, part, regions[0].box):
         if (cut := overlap(box, part)) is None:
             continue
         if cut == part:
@@ -126,13 +138,13 @@ class Memory:
     It is either real, and holds its numbers, or pending, and none of its regions is mere numbers.
     """
 
-    __slots__ = ("byte_count", "dtype", "frame", "is_fresh", "is_real", "is_shared", "regions")
-
     def __init__(self, form: Form, regions: list[Region], is_real: bool) -> None:
         self.dtype, self.frame, self.byte_count = form
         self.regions, self.is_real = regions, is_real
         self.is_shared = False  # with code that reads and writes it unseen, such as NumPy
         self.is_fresh = False  # filled whole by one call, and not looked at since
+        self.is_exposed = False  # by its address, so that it must always hold its numbers
+        self.seal: Seal | None = None  # as the trace left it
 
     def _is_plain(self, tensor: torch.Tensor) -> bool:
         """Whether the tensor takes the storage's bits for the same numbers."""

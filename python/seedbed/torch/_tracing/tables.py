@@ -26,8 +26,7 @@ def _shortest(table: torch.Tensor) -> list[Any]:
     # A copy, since NumPy would leave the model's storage unable to be resized.
     array = table.to(torch.float32 if is_half else table.dtype, copy=True).numpy().ravel()
     if array.dtype == np.float32:
-        exact = array.astype(np.float64)
-        array = exact
+        array = exact = array.astype(np.float64)
         with np.errstate(all="ignore"):
             exponent = np.floor(np.log10(np.abs(exact)))
             for digits in (9, 8, 7, 6):

@@ -5,8 +5,10 @@ from collections.abc import Hashable
 
 import torch
 
+from ..._library import Box
 from .._slots import Complaints, Slot
-from .heap import Heap, is_watched
+from .heap import Heap
+from .memories import is_watched
 from .values import is_random
 from .views import View, overlap
 
@@ -44,10 +46,13 @@ def _overlapping(sharers: list[Slot], heap: Heap) -> list[Slot]:
     if not is_trained and not is_random(heap.origin(tensors)):
         return []
     boxes = [heap.memory(tensor).box_of(tensor) for tensor in tensors]
-    return [
-        slot
-        for i, (slot, box) in enumerate(zip(sharers, boxes, strict=True))
-        if any(
-            box is None or other is None or overlap(box, other) is not None for other in boxes[:i]
-        )
-    ]
+    # One that is no box of the storage may meet any other.
+    odd = next((i for i, box in enumerate(boxes) if box is None), len(boxes))
+    found = set(range(max(odd, 1), len(boxes)))
+    active: list[tuple[int, int, Box]] = []  # with the end of its addresses, and its index
+    spans = ((*View.of(tensors[i]).span(), i, box or ()) for i, box in enumerate(boxes[:odd]))
+    for start, stop, i, box in sorted(spans):
+        active = [each for each in active if each[0] > start]
+        found.update(max(i, j) for _, j, other in active if overlap(box, other) is not None)
+        active.append((stop, i, box))
+    return [sharers[i] for i in sorted(found)]

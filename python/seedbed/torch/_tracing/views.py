@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..._library import Box
+from .._fill import may_repeat
 
 # A model's layers ask the same few questions about the same few shapes.
 remembered = lru_cache(1 << 12)
@@ -88,10 +89,7 @@ class _Lattice(NamedTuple):
 @remembered
 def _lattice(shape: tuple[int, ...], strides: tuple[int, ...]) -> _Lattice:
     axes = [axis for axis in zip(strides, shape, strict=True) if axis[1] != 1]
-    reach, repeats = 0, False
-    for stride, size in sorted(axes):
-        repeats |= stride <= reach
-        reach += stride * (size - 1)
+    reach, repeats = sum(stride * (size - 1) for stride, size in axes), may_repeat(shape, strides)
     return _Lattice(axes, reach, _coalesced(axes), _coalesced(sorted(axes, reverse=True)), repeats)
 
 

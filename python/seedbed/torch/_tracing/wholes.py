@@ -58,9 +58,10 @@ def _whole(tensor: torch.Tensor, place: Place, is_overridden: bool, heap: Heap) 
     return heap.allocate(place.shape, View.dense(place.shape).stride, tensor.dtype, value)
 
 
-def whole_slots(model: torch.nn.Module, heap: Heap, patterns: Iterable[str]) -> list[Slot]:
-    megatron.check_traceable(model)
-    survey, complaints, shared = Survey(model), Complaints(), megatron.shared_embeddings(model)
+def whole_slots(
+    model: torch.nn.Module, survey: Survey, heap: Heap, patterns: Iterable[str]
+) -> list[Slot]:
+    complaints, shared = Complaints(), megatron.shared_embeddings(model)
     overridden = matching(patterns, [slot.name for slot in survey.slots], "overrides")
     wholes: dict[int, torch.Tensor] = {}
     for slot in survey.slots:

@@ -47,11 +47,18 @@ class Survey:
     """A model's tensors, under the names that they have in the whole model, and their places."""
 
     def __init__(self, model: Model, given: Boxes | None = None) -> None:
-        self.slots = slots_of(model)
+        loose: list[Slot] = []
+        self.slots = slots_of(model, loose)
+        own = {id(slot.tensor) for slot in self.slots} if loose else ()
+        self.attributes = [slot for slot in loose if id(slot.tensor) not in own]
         self._places: dict[int, Place | Error] = {}  # by a tensor's id, where the model says them
         self._mastered: set[int] = set()
         if isinstance(model, torch.nn.Module):
-            self.slots = megatron.survey(model, self.slots, self._places)
+            named, count = (
+                megatron.survey(model, self.slots + self.attributes, self._places),
+                len(self.slots),
+            )
+            self.slots, self.attributes = named[:count], named[count:]
             self._mastered = deepspeed.mastered(model)
         self.known = self._mastered.union(
             self._places

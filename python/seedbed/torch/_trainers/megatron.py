@@ -103,7 +103,8 @@ def _check_split(root: Any, places: dict[int, Place | Error]) -> None:
 
 def _survey(root: Any, places: dict[int, Place | Error]) -> Iterator[tuple[Slot, str]]:
     """Each slot of a module, with the name that it has there on a single rank."""
-    slots = slots_of(root)
+    attributes: list[Slot] = []
+    slots = slots_of(root, attributes)
     if any(dtensor.is_distributed(slot.tensor) for slot in slots):
         reason = Error("FSDP has cut Megatron's pieces again; fill the model before that")
         places.update((id(slot.tensor), reason) for slot in slots)
@@ -119,7 +120,7 @@ def _survey(root: Any, places: dict[int, Place | Error]) -> Iterator[tuple[Slot,
             if _is_copy(own[0]):
                 copies[name] = own[0].key
     _check_split(root, places)
-    for slot in slots:
+    for slot in slots + attributes:
         yield slot, copies.get(slot.name) or _renumbered(slot.name, numbers)
 
 
@@ -131,6 +132,7 @@ def survey(
         (id(slot.holder), slot.key): (slot.name, name, getattr(root, "vp_stage", None) is not None)
         for root in roots(model)
         for slot, name in _survey(root, places)
+        if slot.holder is not None
     }
 
     def renamed(slot: Slot) -> Slot:

@@ -71,7 +71,7 @@ def flat_pieces(shape: Sequence[int], start: int, flat: torch.Tensor) -> Iterato
 @contextlib.contextmanager
 def replaced(owner: Any, name: str, stand_in: Callable[..., Any]) -> Iterator[None]:
     """Puts something in place of a library's function, for this thread's calls."""
-    from unittest.mock import patch
+    from unittest.mock import patch  # slow to import, and init_ can do without
 
     original, thread = getattr(owner, name), threading.get_ident()
 
