@@ -1,5 +1,7 @@
 """Tensors that are one in a model or in its plan, so that filling one reaches the other."""
 
+import operator
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from functools import cache
 from types import SimpleNamespace
@@ -85,21 +87,18 @@ def _footprint(tensor: torch.Tensor) -> np.ndarray[Any, Any]:
 def overlaps(slots: list[Slot], known: list[ShardFields]) -> Iterator[Pair]:
     """Distinct tensors that share memory. Buffers may, as views of one table do. `known` has the
     addresses of the first of them, which are contiguous."""
-    spans = [each[3] for each in known], [each[4] for each in known]
+    starts, ends = [each[3] for each in known], [each[3] + each[4] for each in known]
     for _, tensor, _, _, _ in slots[len(known) :]:
         is_plain = type(tensor) in PLAIN and tensor.layout is torch.strided and not tensor.is_meta
-        spans[0].append(tensor.data_ptr() if is_plain else 0)
-        spans[1].append(reach(tensor) if is_plain else 0)
-    starts, sizes = (np.fromiter(each, np.int64, len(each)) for each in spans)
-    order = np.argsort(starts, kind="stable")
-    order = order[(starts[order] > 0) & (sizes[order] > 0)]
-    # Each span meets those after it, up to the first that starts at or past its end.
-    stops = np.searchsorted(starts[order], (starts + sizes)[order])
+        starts.append(start := tensor.data_ptr() if is_plain else 0)
+        ends.append(start and start + reach(tensor))
+    if all(map(operator.le, sorted(ends), sorted(starts)[1:])):
+        return  # each span ends before the next starts, as is usual
+    spans = sorted((start, i) for i, start in enumerate(starts) if 0 < start < ends[i])
     footprint = cache(lambda i: _footprint(slots[i].tensor))
     repeats: set[int] = set()  # which meet nothing that an earlier one has not
-    for place in np.flatnonzero(stops > np.arange(1, len(order) + 1)):
-        i, *later = order[place : stops[place]].tolist()
-        for j in () if i in repeats else later:
+    for place, (_, i) in enumerate(spans):
+        for _, j in () if i in repeats else spans[place + 1 : bisect_left(spans, (ends[i], 0))]:
             a, b = slots[i].tensor, slots[j].tensor
             if a.device != b.device or not np.shares_memory(footprint(i), footprint(j)):
                 continue
