@@ -1,8 +1,6 @@
 """All the storages that a constructor has touched, and reading them."""
 
-import contextlib
 import math
-import mmap
 from collections.abc import Iterable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,6 +10,7 @@ import torch
 from .._fill import PLAIN
 from . import values
 from .draws import generate
+from .pages import Pages
 from .regions import Form, Memory, Region
 from .seals import mark_unwritten, seal_of
 from .values import FOREIGN, UNSET, Drawn, Given, Origin, Value, kind
@@ -19,7 +18,6 @@ from .views import View, extents, slices, whole
 
 LEAST_MAPPED_BYTES = 1 << 20
 _CPU = torch.device("cpu")
-_MAP_NORESERVE = 0x4000  # Python's mmap names it only from 3.13 on
 
 
 def is_watched(tensor: torch.Tensor) -> bool:
@@ -50,6 +48,7 @@ class Memories:
     def __init__(self, will_fill: bool) -> None:
         self.will_fill = will_fill  # whether the tensors' memory is going to be used
         self.memories: WeakKeyDictionary[torch.UntypedStorage, Memory] = WeakKeyDictionary()
+        self._pages = Pages()
         self.leaked: set[Origin] = set()  # numbers that went where they cannot be followed
         self.decisive: set[Origin] = set()  # those that went as booleans or integers
         self.scalars: set[float] = set()  # that the constructor gave to PyTorch
@@ -126,11 +125,7 @@ class Memories:
     ) -> torch.Tensor:
         if self.will_fill or size < LEAST_MAPPED_BYTES or not all(shape):
             return torch.empty_strided(shape, strides, dtype=dtype, device=_CPU)
-        # Address space alone. The system would refuse to promise a tensor larger than its RAM.
-        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
-        with contextlib.suppress(OSError):  # or its seal could take 2 MiB
-            pages.madvise(mmap.MADV_NOHUGEPAGE)
-        storage = torch.frombuffer(pages, dtype=dtype).untyped_storage()
+        storage = torch.frombuffer(self._pages.take(size), dtype=dtype).untyped_storage()
         return torch.empty(0, dtype=dtype, device=_CPU).set_(storage, 0, shape, strides)
 
     def can_describe(self, tensor: torch.Tensor) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
-from .._fill import DTYPES
-from .calls import Call, Mode, tensors_in
+from .._fill import DTYPES, PLAIN
+from .calls import Call, Mode, schema_of, tensors_in
 from .distributions import RANDOM_KINDS, Init
 from .draws import Recipe
 from .heap import Filling, Heap
@@ -19,6 +19,7 @@ from .steps import rounded
 from .values import LOST, OUTSIDE, UNSET, Given, kind
 from .views import View, extents, strides_for, whole
 
+_COMMON_VIEWS = frozenset(("detach", "split", "view", "slice", "select", "t"))
 _READS_NO_ELEMENTS = ("is_pinned", "is_same_size", "is_set_to")
 
 
@@ -31,6 +32,8 @@ class Recorder(Mode):  # type: ignore[no-untyped-call]
         self.filling: Filling | None = None  # by the latest of them to fill a tensor
 
     def dispatch(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if schema_of(operator).name in _COMMON_VIEWS and type(args[0]) in PLAIN:
+            return operator(*args, **kwargs)
         call = Call(operator, args, kwargs)
         if any(tensor._python_dispatch for tensor in call.tensors):  # type: ignore[attr-defined]
             return NotImplemented  # the subclass comes back with the tensors that it wraps
