@@ -35,7 +35,8 @@ static const struct {
     size_t misalignment;
 } PLACES[] = {{{1, 2, 257140, 267147}, 0}, {{3, 290, 5, 12}, 1}};
 
-enum { TENSORS = 12, SHARDS = TENSORS * SB_COUNT(DTYPES) * SB_COUNT(PLACES), SEED = 1, GAP = 32 };
+enum { SUBNORMAL = 3, TENSORS = 12 };
+enum { SHARDS = TENSORS * SB_COUNT(DTYPES) * SB_COUNT(PLACES), SEED = 1, GAP = 32 };
 
 typedef struct self_test {
     sb_plan *plan;
@@ -45,7 +46,9 @@ typedef struct self_test {
 
 static void lay_out(self_test *t) {
     for (size_t i = 0; i < SHARDS; i++) {
-        const sb_dtype_traits *dtype = &sb_dtypes[DTYPES[i / TENSORS % SB_COUNT(DTYPES)]];
+        sb_dtype wanted = DTYPES[i / TENSORS % SB_COUNT(DTYPES)];
+        bool is_lost = i % TENSORS == SUBNORMAL && wanted == SB_F16; /* and so would be refused */
+        const sb_dtype_traits *dtype = &sb_dtypes[is_lost ? SB_F32 : wanted];
         size_t place = i / TENSORS / SB_COUNT(DTYPES);
         const uint64_t *box = PLACES[place].box;
         uint64_t size = (box[1] - box[0]) * (box[3] - box[2]) * dtype->size;
