@@ -99,7 +99,7 @@ static void oblong_matrices_of_any_condition(void **state) {
         for (size_t i = 0; i < rows * columns; i += columns) /* two columns draw near each other */
             values[i] = values[i + 1] + (values[i] - values[i + 1]) * SHRINKS[turn / 3];
         check(values, rows, columns);
-        check(values, columns, rows);
+        check(values, columns, rows); /* NOLINT(*-suspicious-call-argument): as a wide matrix */
     }
 }
 
