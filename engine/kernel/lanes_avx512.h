@@ -25,10 +25,14 @@ SB_INLINE void stream_f32(float *out, floats a) {
     _mm_stream_ps(out + 12, _mm512_extractf32x4_ps(a, 3));
 }
 
+/* The halves are parted first, so that one vector's work rounds both. A high half goes up if the
+   low one is past the middle, where an odd high half tips a tie. */
 SB_INLINE void store_bf16(void *out, floats a, floats b) {
-    uints first = SB_BF16_ROUND((uints)a);
-    uints second = SB_BF16_ROUND((uints)b);
-    __m512i packed = _mm512_packus_epi32((__m512i)(first >> 16), (__m512i)(second >> 16));
-    __m512i order = _mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7);
-    _mm512_storeu_si512(out, _mm512_permutexvar_epi64(order, packed));
+    const uints pairs = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    __m512i even = (__m512i)(pairs * 0x40004 + 0x20000); /* 0, 2, 4, ... in 16 bits */
+    __m512i one = _mm512_set1_epi16(1);
+    __m512i low = _mm512_permutex2var_epi16((__m512i)a, even, (__m512i)b);
+    __m512i high = _mm512_permutex2var_epi16((__m512i)a, even | one, (__m512i)b);
+    __mmask32 is_past = _mm512_cmpgt_epu16_mask(low | (high & one), _mm512_set1_epi16(INT16_MIN));
+    _mm512_storeu_si512(out, _mm512_mask_add_epi16(high, is_past, high, one));
 }
