@@ -22,7 +22,10 @@ void sb_word_buffer_flush(sb_word_buffer *buffer) {
         return;
     const sb_fill_job *job = buffer->job;
     uint32_t *words = buffer->room + SB_WORDS_MARGIN;
-    memset(words + buffer->word_count, 0, SB_SPARE_WORDS * sizeof *words);
+    /* One memset would become `rep stos`, which waits for the last page's streaming stores. */
+    SB_UNROLL for (size_t i = 0; i < SB_SPARE_WORDS; i += SB_BLOCK_WORDS) {
+        memset(words + buffer->word_count + i, 0, SB_BLOCK_SIZE);
+    }
     job->kernel->values(buffer->out, job->dtype, buffer->draw, words, buffer->word_count);
     buffer->out += buffer->word_count * sb_dtypes[sb_dtype_component(job->dtype)].size;
     buffer->word_count = 0;
