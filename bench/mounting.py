@@ -15,7 +15,7 @@ import numpy as np
 from .checkpoints import WIDTHS, evict, plain_read
 from .product import COMMAND, NORMAL, ROOT, generate, one_tensor
 from .programs import mebibytes
-from .turns import in_turns, timed, verdict
+from .turns import in_turns, timed, verdict, warm_memory
 
 BYTES = 1 << 30
 MOST_MEBIBYTES = 100
@@ -40,6 +40,11 @@ def mapped_read(path: Path) -> None:
     np.memmap(path, mode="c")[:: mmap.PAGESIZE].sum()
 
 
+def _start_cold(path: Path) -> None:
+    evict(path)
+    warm_memory(2 * BYTES)
+
+
 def llama_405b() -> str:
     sizes = {"80": "126", "8192": "16384", "28672": "53248"}
     layout = (ROOT / "examples/llama-3-70b.json").read_text()
@@ -61,7 +66,7 @@ def compare(dtype: str, scratch: Path) -> None:
                 ceiling: scratch / "z/model.safetensors",
             }
             contenders = {
-                name: timed(BYTES / 1e9, partial(read, path), before=partial(evict, path))
+                name: timed(BYTES / 1e9, partial(read, path), before=partial(_start_cold, path))
                 for name, path in paths.items()
             }
             rates = in_turns("GB/s", contenders, rounds=5)

@@ -18,7 +18,7 @@ from safetensors.torch import save_file
 from .compute import CORES
 from .product import NORMAL, ROOT, generate
 from .programs import daemon
-from .turns import Contender, in_turns, timed
+from .turns import Contender, in_turns, timed, warm_memory
 
 SHAPE, TENSORS, BLOCK = (4096, 4096), 64, 4 << 20
 SIZE = TENSORS * SHAPE[0] * SHAPE[1] * 4
@@ -77,6 +77,7 @@ def from_nothing(folder: Path, work: Callable[[], object]) -> Contender:
         shutil.rmtree(folder)
         folder.mkdir()
         os.sync()
+        warm_memory(SIZE)
 
     return timed(SIZE / 1e9, work, before=empty)
 

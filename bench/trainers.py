@@ -21,7 +21,7 @@ import torch
 import seedbed.torch
 
 from .programs import mebibytes
-from .turns import Contender, in_turns, timed
+from .turns import Contender, in_turns, timed, warm_memory
 
 WIDTH, DEPTH, WORDS = 768, 12, 20480  # 101M parameters
 Make = Callable[[], Any]
@@ -74,11 +74,16 @@ def _deepspeed(_: int) -> tuple[Make, Make, Make]:
     return make, undrawn, partial(seedbed.torch.build, make, 1)
 
 
+def _settle() -> None:
+    gc.collect()
+    warm_memory(1 << 30)
+
+
 def _drawing(make: Make, undrawn: Make) -> Contender:
     """What a construction takes beyond one that draws nothing."""
 
     def seconds(work: Make) -> float:
-        gc.collect()
+        _settle()
         start, _ = time.perf_counter(), work()
         return time.perf_counter() - start
 
@@ -103,15 +108,16 @@ def _first_rank(name: str, ranks: int) -> None:
 
     def renew() -> None:
         model[:] = [undrawn()]
+        _settle()
 
     label = f"{name}, 1 of {ranks}"
     contenders = {
         f"init_, {label}": timed(1, lambda: seedbed.torch.init_(model[0], plan, 1), before=renew),
         f"drawing in {peer}": _drawing(make, undrawn),
-        f"all with tracing, {label}": timed(1, ours, before=gc.collect),
-        peer: timed(1, make, before=gc.collect),
+        f"all with tracing, {label}": timed(1, ours, before=_settle),
+        peer: timed(1, make, before=_settle),
     }
-    rates, names = in_turns("/s", contenders, rounds=3), list(contenders)
+    rates, names = in_turns("/s", contenders, rounds=5), list(contenders)
     rates.report(names[0], names[1], 10)
     rates.report(names[2], names[3], goal)
     print(f"  peak memory, {label}: {peaks[0]} MiB; {peer}: {peaks[1]} MiB", flush=True)

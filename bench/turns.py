@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 # One run of a contender, which returns its rate. Higher is better.
 Contender = Callable[[], float]
 
@@ -66,3 +68,9 @@ def timed(
         return amount * repeat / (time.perf_counter() - start)
 
     return run
+
+
+def warm_memory(size: int) -> None:
+    """A virtual machine's host may take back pages that have been free for seconds. Whoever touches
+    them next waits for the host, so each contender starts with pages that were just in use."""
+    np.ones(size, np.uint8)
