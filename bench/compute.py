@@ -47,6 +47,9 @@ def one_thread() -> None:
         rates.report(name, fastest, boost * (2 if kind == "normal" else 1))
         if kind == "normal":
             rates.report(name, "PyTorch normal_", boost * 4)
+    for init in (NORMAL, TRUNCATED, UNIFORM):
+        pair = [f"{init['type']} {dtype}" for dtype in ("bf16", "f32")]
+        in_turns("G/s", {name: ours[name] for name in pair}, rounds=21).report(pair[0], pair[1], 1)
 
 
 def all_cores() -> None:

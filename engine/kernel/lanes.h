@@ -42,7 +42,8 @@ SB_INLINE floats clamp(floats a, floats low, floats high);
 SB_INLINE bool any_below(floats a, floats b);
 /* To nearest, ties to even. No value is NaN. */
 SB_INLINE void store_f16(void *out, floats a);
-SB_INLINE void store_bf16(void *out, floats a, floats b);
+/* Likewise. `are_normal` promises that no value is subnormal. */
+SB_INLINE void store_bf16(void *out, floats a, floats b, bool are_normal);
 /* Past the caches, where the CPU can. `out` is a multiple of 16, and a fence must follow. */
 SB_INLINE void stream_f32(float *out, floats a);
 

@@ -27,7 +27,8 @@ SB_INLINE void stream_f32(float *out, floats a) {
 
 /* The halves are parted first, so that one vector's work rounds both. A high half goes up if the
    low one has its top bit set, after 1 is taken from it where the high one is even. */
-SB_INLINE void store_bf16(void *out, floats a, floats b) {
+SB_INLINE void store_bf16(void *out, floats a, floats b, bool are_normal) {
+    (void)are_normal;
     __m256i parting = _mm256_broadcastsi128_si256(
         _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
     __m256i first = _mm256_shuffle_epi8((__m256i)a, parting);

@@ -44,7 +44,8 @@ SB_INLINE void store_f16(void *out, floats a) {
 
 SB_INLINE void stream_f32(float *out, floats a) { memcpy(out, &a, sizeof a); }
 
-SB_INLINE void store_bf16(void *out, floats a, floats b) {
+SB_INLINE void store_bf16(void *out, floats a, floats b, bool are_normal) {
+    (void)are_normal;
     uints first = SB_BF16_ROUND((uints)a);
     uints second = SB_BF16_ROUND((uints)b);
     uint16_t halves[2 * LANES];

@@ -33,8 +33,22 @@ SB_INLINE step standard_values(const uint32_t *words, step y, const sb_draw *dra
                   standard_value(load(words + LANES), y.second, draw, formula)};
 }
 
-SB_INLINE void store(char *out, sb_precision precision, step z, const sb_draw *draw,
-                     sb_formula formula) {
+/* Whether no value can be subnormal. A position is at least 2^-32. If a fused multiply-add's
+   addend is at least 2^-30, its result is 0 or at least 2^-79. A quantile is larger than its
+   position. So these bounds leave each value 0 or at least 2^-109. */
+SB_INLINE bool stays_normal(const sb_draw *draw, sb_formula formula) {
+    const float terms[] = {draw->scale, draw->shift, draw->low,
+                           draw->high,  draw->mass,  draw->middle};
+    bool stays = formula == SB_FORMULA_LINEAR || formula == SB_FORMULA_CLAMPED_LINEAR ||
+                 formula == SB_FORMULA_QUANTILE || formula == SB_FORMULA_WINDOWED_QUANTILE;
+    SB_UNROLL for (size_t i = 0; i < sizeof terms / sizeof *terms; i++) {
+        stays &= terms[i] == 0 || __builtin_fabsf(terms[i]) >= 0x1p-30F;
+    }
+    return stays;
+}
+
+SB_INLINE void store(char *out, sb_precision precision, bool are_normal, step z,
+                     const sb_draw *draw, sb_formula formula) {
     floats first = final_value(z.first, draw, formula);
     floats second = final_value(z.second, draw, formula);
     switch (precision) {
@@ -50,7 +64,7 @@ SB_INLINE void store(char *out, sb_precision precision, step z, const sb_draw *d
         store_f16(out, first);
         store_f16(out + LANES * sizeof(uint16_t), second);
         break;
-    case SB_BFLOAT: store_bf16(out, first, second); break;
+    case SB_BFLOAT: store_bf16(out, first, second, are_normal); break;
     }
 }
 
@@ -59,6 +73,7 @@ SB_INLINE void store(char *out, sb_precision precision, step z, const sb_draw *d
 SB_INLINE void convert(char *out, sb_precision precision, sb_draw draw, sb_formula formula,
                        const uint32_t *words, size_t count) {
     size_t size = sb_precision_size(precision);
+    bool are_normal = stays_normal(&draw, formula);
     step z = standard_values(words, positions(words, &draw, formula), &draw, formula);
     step y = positions(words + STEP, &draw, formula);
     for (; count > STEP; count -= STEP, out += STEP * size) {
@@ -68,17 +83,17 @@ SB_INLINE void convert(char *out, sb_precision precision, sb_draw draw, sb_formu
         }
         /* Rounding to 16 bits waits for the division, so it comes when that has had longest. */
         if (size > 2)
-            store(out, precision, z, &draw, formula);
+            store(out, precision, are_normal, z, &draw, formula);
         words += STEP;
         step next_y = positions(words + STEP, &draw, formula);
         step next_z = standard_values(words, y, &draw, formula);
         if (size == 2)
-            store(out, precision, z, &draw, formula);
+            store(out, precision, are_normal, z, &draw, formula);
         y = next_y;
         z = next_z;
     }
     char last[STEP * SB_LARGEST_ELEMENT];
-    store(last, precision, z, &draw, formula);
+    store(last, precision, are_normal, z, &draw, formula);
     memcpy(out, last, count * size);
 }
 
