@@ -1,5 +1,6 @@
 """The Python package, beside PyTorch's own ways to initialise a model."""
 
+import gc
 import re
 from collections.abc import Callable
 from functools import partial
@@ -144,8 +145,11 @@ def _tiny_tensors() -> None:
     rates.report(ours, "a loop of nn.init.uniform_", 1)
     rates.report(cold, "reset_parameters")
     ours, plain = "build, 10,000 tensors", "plain construction"
-    contenders = {ours: timed(10, partial(seedbed.torch.build, make, 1)), plain: timed(10, make)}
-    in_turns("k/s", contenders, rounds=1).report(ours, plain)
+    contenders = {
+        ours: timed(10, partial(seedbed.torch.build, make, 1), before=gc.collect),
+        plain: timed(10, make, before=gc.collect),
+    }
+    in_turns("k/s", contenders).report(ours, plain, 1)
 
 
 def converting() -> None:

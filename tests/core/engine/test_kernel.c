@@ -221,8 +221,15 @@ static void bf16_rounds_to_nearest_with_ties_to_even(void **state) {
         for (uint32_t i = 0; i < HIGH_HALVES; i++)
             words[i] = round << 31 | i << 16 | low;
         kernel->values(out, SB_BF16, &AS_THEY_ARE, words, HIGH_HALVES);
-        for (uint32_t i = 0; i < HIGH_HALVES; i++)
+        for (uint32_t i = 0; i < HIGH_HALVES; i++) {
             assert_int_equal(out[i], (words[i] >> 16) + (low > 0x8000 || (low == 0x8000 && i % 2)));
+            /* As a uniform of no width, it may take the CPU's own conversion. */
+            sb_draw point = {.formula = SB_FORMULA_LINEAR};
+            uint16_t drawn;
+            memcpy(&point.shift, &words[i], sizeof point.shift);
+            kernel->values(&drawn, SB_BF16, &point, words + i, 1);
+            assert_int_equal(drawn, out[i]);
+        }
     }
 }
 
