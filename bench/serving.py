@@ -132,7 +132,7 @@ def against_baseline() -> None:
     with daemon() as (ours, _), daemon(command=os.environ["BASELINE"]) as (theirs, _):
         builds = {"this build": ours, "the baseline": theirs}
         whole = {name: curl(f"{plan_url(at, gpt2)}/weights") for name, at in builds.items()}
-        in_turns("GB/s", whole, rounds=21).report("this build", "the baseline", 1)
+        in_turns("GB/s", whole, rounds=101).report("this build", "the baseline", 1)
         rows = {
             name: wrk(f"{plan_url(at, table)}/tensors/w?slice=7") for name, at in builds.items()
         }

@@ -22,7 +22,7 @@ static int socket_of(struct MHD_Connection *connection) {
 }
 
 /* The library writes each TLS record by itself, and each would be a packet that wakes the client.
-   So the socket is corked until the last block. */
+   So the socket is corked until the last block. A plain download would lose by that. */
 static void cork(const sb_stream *stream, uint64_t position, size_t length) {
     int has_more = position + length < stream->length;
     if (has_more ? position == 0 : position > 0)
@@ -33,7 +33,8 @@ static void cork(const sb_stream *stream, uint64_t position, size_t length) {
    count the time that this takes as the client's idleness. */
 static ssize_t read_stream(void *context, uint64_t position, char *out, size_t length) {
     sb_stream *stream = context;
-    cork(stream, position, length);
+    if (stream->is_encrypted)
+        cork(stream, position, length);
     MHD_set_connection_option(stream->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
     bool is_made = stream->read(stream, out, length);
     MHD_set_connection_option(stream->connection, MHD_CONNECTION_OPTION_TIMEOUT,
@@ -67,6 +68,7 @@ static enum MHD_Result send_response(const sb_http *http, struct MHD_Connection 
         response->stream->connection = connection;
         response->stream->length = response->length;
         response->stream->idle_seconds = http->idle_seconds;
+        response->stream->is_encrypted = http->key != NULL;
     }
     struct MHD_Response *reply = take_body(response);
     const sb_text *headers = &response->headers;

@@ -112,12 +112,13 @@ static void grant(sb_scheduler *s, runner *to, uint64_t rank) {
 }
 
 /* A slot is only kept for a member that is called, so if the offer is withdrawn before the member
-   gets a CPU, the slot goes on at once. */
-static void dispatch(sb_scheduler *s) {
+   gets a CPU, the slot goes on at once. Returns how many members are to be woken. */
+static unsigned hand_out_slots(sb_scheduler *s) {
+    unsigned called_before = s->called_members;
     while (s->free_slots > sb_least(s->called_members, s->wanted_members)) {
         sb_queued *next = next_in_line(s, NULL, can_call_member(s));
         if (!next)
-            return;
+            break;
         if (!next->is_offer) {
             TAILQ_REMOVE(&s->line, next, link);
             s->queued_runners--;
@@ -125,10 +126,18 @@ static void dispatch(sb_scheduler *s) {
             pthread_cond_signal(&((runner *)next)->granted);
         } else {
             s->called_members++;
-            pthread_cond_signal(&s->member_called);
         }
     }
+    return s->called_members - called_before;
 }
+
+/* This one may also be called without the lock. */
+static void wake_members(sb_scheduler *s, unsigned count) {
+    while (count-- > 0)
+        pthread_cond_signal(&s->member_called);
+}
+
+static void dispatch(sb_scheduler *s) { wake_members(s, hand_out_slots(s)); }
 
 static void charge(sb_scheduler *s, runner *r) {
     sb_work *work = r->queued.work;
@@ -312,8 +321,9 @@ static void make_offer(sb_offer *offer, unsigned wanted, bool is_needed) {
     pthread_mutex_lock(&s->lock);
     if (is_needed || (s->free_slots > 0 && s->has_second_cpu))
         set_wanted(s, offer, wanted);
-    dispatch(s);
+    unsigned called = hand_out_slots(s);
     pthread_mutex_unlock(&s->lock);
+    wake_members(s, called); /* last, or they would wake only to wait for the lock */
 }
 
 void sb_offer_ahead(sb_offer *offer) { make_offer(offer, 1, false); }
