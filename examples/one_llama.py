@@ -142,7 +142,10 @@ def start_megatron_on_a_cpu():
     torch.jit.script = lambda function: function  # Megatron 0.16 needs it; PyTorch 2.16 lacks it
     torch.cuda.current_device = lambda: "cpu"
     from megatron.core import parallel_state, tensor_parallel
+    from megatron.core.models.common.embeddings import RotaryEmbedding
 
+    # Megatron 0.21 would cache the angles on a GPU.
+    RotaryEmbedding.forward = lambda self, length, **_: self.get_emb(length)
     tensor_parallel.get_cuda_rng_tracker().fork = contextlib.nullcontext
     store = torch.distributed.HashStore()
     torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
