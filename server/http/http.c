@@ -33,12 +33,12 @@ static void cork(const sb_stream *stream, uint64_t position, size_t length) {
    count the time that this takes as the client's idleness. */
 static ssize_t read_stream(void *context, uint64_t position, char *out, size_t length) {
     sb_stream *stream = context;
-    if (stream->is_encrypted)
+    if (stream->http->key)
         cork(stream, position, length);
     MHD_set_connection_option(stream->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
     bool is_made = stream->read(stream, out, length);
     MHD_set_connection_option(stream->connection, MHD_CONNECTION_OPTION_TIMEOUT,
-                              stream->idle_seconds);
+                              stream->http->idle_seconds);
     return is_made ? (ssize_t)length : MHD_CONTENT_READER_END_WITH_ERROR;
 }
 
@@ -65,10 +65,9 @@ static struct MHD_Response *take_body(sb_response *response) {
 static enum MHD_Result send_response(const sb_http *http, struct MHD_Connection *connection,
                                      sb_response *response) {
     if (response->stream) {
+        response->stream->http = http;
         response->stream->connection = connection;
         response->stream->length = response->length;
-        response->stream->idle_seconds = http->idle_seconds;
-        response->stream->is_encrypted = http->key != NULL;
     }
     struct MHD_Response *reply = take_body(response);
     const sb_text *headers = &response->headers;

@@ -58,10 +58,9 @@ typedef struct sb_stream {
     /* Makes the next `length` bytes: a whole block, or the rest. False cuts the connection. */
     bool (*read)(struct sb_stream *stream, char *out, size_t length);
     void (*close)(struct sb_stream *stream);
-    struct MHD_Connection *connection; /* these four are set when it is sent */
+    const struct sb_http *http; /* these three are set when it is sent */
+    struct MHD_Connection *connection;
     uint64_t length;
-    unsigned idle_seconds;
-    bool is_encrypted;
 } sb_stream;
 
 typedef struct sb_problem {
