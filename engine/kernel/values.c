@@ -7,6 +7,7 @@
 #include SB_ISA_HEADER
 
 #include "engine/kernel/formula.h"
+#include "support/error.h"
 
 enum { STEP = 2 * LANES, CACHE_LINE = 64 };
 _Static_assert(2 * STEP <= SB_SPARE_WORDS, "the loop reads ahead");
@@ -41,7 +42,7 @@ SB_INLINE bool stays_normal(const sb_draw *draw, sb_formula formula) {
                            draw->high,  draw->mass,  draw->middle};
     bool stays = formula == SB_FORMULA_LINEAR || formula == SB_FORMULA_CLAMPED_LINEAR ||
                  formula == SB_FORMULA_QUANTILE || formula == SB_FORMULA_WINDOWED_QUANTILE;
-    SB_UNROLL for (size_t i = 0; i < sizeof terms / sizeof *terms; i++) {
+    SB_UNROLL for (size_t i = 0; i < SB_COUNT(terms); i++) {
         stays &= terms[i] == 0 || __builtin_fabsf(terms[i]) >= 0x1p-30F;
     }
     return stays;
