@@ -426,6 +426,10 @@ static void make_rows(const sb_matrix_source *source, entry *held, sb_span panel
     sb_matrix_cache *cache = source->cache;
     const sb_matrix_set *set = &held->set;
     making m = {source, held, .most_makers = sb_team_size(source->team, set->unmade_count)};
+    /* A read often starts in the panel where the last one ended, which gives no thread work. */
+    while (sb_extent(panels) > 0 &&
+           sb_extent(sb_matrix_set_next(set, (sb_span){panels.start, panels.start + 1})) == 0)
+        panels.start++;
     size_t reach = sb_matrix_set_panels(set, (sb_span){0, request->reach}).stop;
     size_t ahead = sb_least(panels.start + 2 * (size_t)m.most_makers, reach);
     sb_span wanted = {panels.start, m.most_makers > 1 && ahead > panels.stop ? ahead : panels.stop};
