@@ -116,6 +116,6 @@ def to_memory() -> None:
             PYTORCH: partial(with_pytorch, path),
         }
         contenders = {key: from_nothing(Path(name), work) for key, work in works.items()}
-        rates = in_turns("GB/s", contenders, rounds=3)
+        rates = in_turns("GB/s", contenders, rounds=9)
     rates.report("command", "plain write", 0.9)
     rates.report("command", PYTORCH, 5)

@@ -1,9 +1,11 @@
 #include "support/blocks.h"
 
 #include "support/files.h"
+#include "support/inline.h"
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,9 +31,8 @@ typedef struct transfer {
     const sb_content *content;
     sb_status (*move)(const block *, sb_error *);
     size_t copies; /* of each block in memory */
-    size_t block_bytes, in_flight;
+    size_t block_bytes, slots, movers;
     bool is_direct;
-    pthread_mutex_t *turn; /* for a file in memory, or NULL */
 } transfer;
 
 struct block {
@@ -39,11 +40,18 @@ struct block {
     char *bytes;
     uint64_t byte_offset;
     size_t length;
-    pthread_t thread;
-    bool has_thread;
+    sem_t is_free;
     sb_status status;
     sb_error error;
 };
+
+/* The caller makes blocks in turn, and each mover takes the oldest that waits. */
+typedef struct ring {
+    block blocks[MOST_IN_FLIGHT + 1];
+    size_t slots;
+    sem_t waiting; /* a post for each block, and then one for each mover to end it */
+    _Atomic uint64_t made, taken;
+} ring;
 
 static sb_status copy_text(void *text, void *out, uint64_t byte_offset, size_t length,
                            sb_error *error) {
@@ -89,24 +97,27 @@ static sb_status compare_block(const block *b, sb_error *error) {
     return is_equal ? SB_OK : differs(b->of->name, error);
 }
 
-static void *move(void *context) {
-    block *b = context;
-    if (b->of->turn)
-        pthread_mutex_lock(b->of->turn);
+static void move(block *b) {
     b->status = b->of->move(b, &b->error);
     /* Some file systems take the flag, and then refuse the call. */
     if (b->status == SB_IO_ERROR && errno == EINVAL && set_direct(b->of->fd, false))
         b->status = b->of->move(b, &b->error);
-    if (b->of->turn)
-        pthread_mutex_unlock(b->of->turn);
-    return NULL;
+    sem_post(&b->is_free);
 }
 
-/* Waits for a block, and returns the first failure so far. */
-static sb_status collect(block *b, sb_status status, sb_error *error) {
-    if (b->has_thread)
-        pthread_join(b->thread, NULL);
-    b->has_thread = false;
+static void *keep_moving(void *context) {
+    ring *r = context;
+    for (;;) {
+        TEMP_FAILURE_RETRY(sem_wait(&r->waiting));
+        uint64_t turn = r->taken++;
+        if (turn >= r->made)
+            return NULL;
+        move(&r->blocks[turn % r->slots]);
+    }
+}
+
+/* The first failure so far, once a block has been moved. */
+static sb_status outcome(const block *b, sb_status status, sb_error *error) {
     if (status != SB_OK || b->status == SB_OK)
         return status;
     if (error)
@@ -114,31 +125,54 @@ static sb_status collect(block *b, sb_status status, sb_error *error) {
     return b->status;
 }
 
-/* A thread costs a hundredth of its block's time, so each block gets a new one. */
-static sb_status move_whole_blocks(const transfer *t, uint64_t count, sb_error *error) {
-    block ring[MOST_IN_FLIGHT + 1] = {0};
-    size_t slots = t->in_flight + 1;
-    size_t slot_bytes = t->copies * t->block_bytes;
-    char *memory =
-        mmap(NULL, slots * slot_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED)
-        return SB_FAIL_MEMORY(error);
-    madvise(memory, slots * slot_bytes, MADV_HUGEPAGE); /* a direct write pins every page */
-    sb_status status = SB_OK;
-    for (uint64_t i = 0; i < count && status == SB_OK; i++) {
-        block *b = &ring[i % slots];
-        *b = (block){.of = t,
-                     .bytes = memory + i % slots * slot_bytes,
-                     .byte_offset = i * t->block_bytes,
-                     .length = t->block_bytes};
-        status = t->content->make(t->content->context, b->bytes, b->byte_offset, b->length, error);
-        status = collect(&ring[(i + 1) % slots], status, error);
-        if (status == SB_OK && !(b->has_thread = pthread_create(&b->thread, NULL, move, b) == 0))
+static sb_status make_blocks(ring *r, uint64_t count, bool has_movers, sb_error *error) {
+    while (r->made < count) {
+        block *b = &r->blocks[r->made % r->slots];
+        const sb_content *content = b->of->content;
+        TEMP_FAILURE_RETRY(sem_wait(&b->is_free));
+        SB_TRY(outcome(b, SB_OK, error));
+        b->byte_offset = r->made * b->length;
+        SB_TRY(content->make(content->context, b->bytes, b->byte_offset, b->length, error));
+        r->made++;
+        if (has_movers)
+            sem_post(&r->waiting);
+        else
             move(b);
     }
-    for (size_t i = 0; i < slots; i++)
-        status = collect(&ring[i], status, error);
-    munmap(memory, slots * slot_bytes);
+    return SB_OK;
+}
+
+static sb_status move_whole_blocks(const transfer *t, uint64_t count, sb_error *error) {
+    size_t slot_bytes = t->copies * t->block_bytes;
+    size_t bytes = t->slots * slot_bytes;
+    char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        return SB_FAIL_MEMORY(error);
+    madvise(memory, bytes, MADV_HUGEPAGE); /* a direct write pins every page */
+    ring r = {.slots = t->slots};
+    sem_init(&r.waiting, 0, 0);
+    for (size_t i = 0; i < r.slots; i++) {
+        r.blocks[i] = (block){.of = t, .bytes = memory + i * slot_bytes, .length = t->block_bytes};
+        sem_init(&r.blocks[i].is_free, 0, 1);
+    }
+    pthread_t movers[MOST_IN_FLIGHT];
+    size_t started = 0;
+    while (started < sb_least(t->movers, count) &&
+           pthread_create(&movers[started], NULL, keep_moving, &r) == 0)
+        started++;
+
+    sb_status status = make_blocks(&r, count, started > 0, error);
+
+    for (size_t i = 0; i < started; i++)
+        sem_post(&r.waiting);
+    for (size_t i = 0; i < started; i++)
+        pthread_join(movers[i], NULL);
+    for (size_t i = 0; i < r.slots; i++) {
+        status = outcome(&r.blocks[i], status, error);
+        sem_destroy(&r.blocks[i].is_free);
+    }
+    sem_destroy(&r.waiting);
+    munmap(memory, bytes);
     return status;
 }
 
@@ -155,22 +189,33 @@ static sb_status move_rest(const transfer *t, uint64_t byte_offset, sb_error *er
     return status;
 }
 
+/* Chooses the blocks and the threads that move them. */
+static void size_ring(transfer *t, bool is_fast, bool is_in_memory) {
+    size_t threads = sb_least(sb_most(t->content->threads, 1), MOST_BLOCKS_JOINED * BLOCK_THREADS);
+    size_t joined = sb_divide_up(threads, BLOCK_THREADS);
+    if (!is_fast) {
+        t->block_bytes = SMALL_BLOCK_BYTES;
+        t->movers = 1;
+        t->slots = 2;
+    } else if (is_in_memory) {
+        /* The kernel takes one write to such a file at a time, and that sets the pace. It needs a
+           core to itself, so a block has too little work for all the threads. */
+        t->block_bytes = threads * SMALL_BLOCK_BYTES;
+        t->movers = 1;
+        t->slots = 4;
+    } else {
+        t->block_bytes = joined * BLOCK_BYTES;
+        t->movers = (MOST_IN_FLIGHT - 2) / joined + 2;
+        t->slots = t->movers + 1;
+    }
+}
+
 static sb_status move_all(transfer t, sb_error *error) {
     static atomic_uint file_count;
-    bool is_fast = file_count++ < MOST_FAST_FILES;
-    size_t joined = (t.content->threads - (t.content->threads > 0)) / BLOCK_THREADS + 1;
-    joined = joined < MOST_BLOCKS_JOINED ? joined : MOST_BLOCKS_JOINED;
-    t.block_bytes = is_fast ? joined * BLOCK_BYTES : SMALL_BLOCK_BYTES;
-    t.in_flight = is_fast ? (MOST_IN_FLIGHT - 2) / joined + 2 : 1;
-    /* The kernel takes one write to such a file at a time, and would keep the others spinning. */
-    pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
-    if (sb_io_is_in_memory(t.fd)) {
-        t.turn = &turn;
-        t.in_flight = is_fast ? 2 : 1;
-    }
-
+    bool is_in_memory = sb_io_is_in_memory(t.fd);
+    size_ring(&t, file_count++ < MOST_FAST_FILES, is_in_memory);
     uint64_t count = t.content->size / t.block_bytes;
-    t.is_direct = count > 0 && !t.turn && set_direct(t.fd, true);
+    t.is_direct = count > 0 && !is_in_memory && set_direct(t.fd, true);
     sb_status status = count > 0 ? move_whole_blocks(&t, count, error) : SB_OK;
     if (t.is_direct)
         set_direct(t.fd, false);
