@@ -10,7 +10,7 @@
 
 /* For a function whose loops gain from wider vectors. It has the same bits either way. */
 #ifdef __x86_64__
-#define SB_VECTORIZED __attribute__((target_clones("avx2", "default")))
+#define SB_VECTORIZED __attribute__((target_clones("avx512f", "avx2", "default")))
 #else
 #define SB_VECTORIZED
 #endif

@@ -3,6 +3,7 @@
    through its Cholesky factor. That is a few times less work than finding them all. */
 #include "probe/ops/spectrum.h"
 
+#include "probe/product/product.h"
 #include "support/blas.h"
 
 #include <math.h>
@@ -10,7 +11,7 @@
 #include <string.h>
 
 enum { PANEL = 256, TILE = 256, MOST_STEPS = 512, STEPS_BETWEEN_CHECKS = 8 };
-enum { MOST_BAND_VALUES = 1 << 18 };
+enum { MOST_BAND_VALUES = 1 << 18, SINGLE_COLUMNS = 128 };
 
 /* An eigenvalue lies within this fraction of the result. The error is nearer its square. */
 static const double TOLERANCE = 1e-5;
@@ -89,38 +90,26 @@ typedef struct squaring {
     sb_array m;
 } squaring;
 
-/* One tile of the same, in f32. */
+/* Some columns of the same, from the diagonal down, in f32. */
 static void multiply_singles(void *context, uint64_t task) {
     const gram *g = ((const squaring *)context)->g;
     sb_array m = ((const squaring *)context)->m;
     size_t side = (size_t)g->side;
-    size_t row = task % sb_divide_up(side, TILE) * TILE;
-    size_t column = task / sb_divide_up(side, TILE) * TILE;
-    size_t height = sb_least(TILE, side - row);
-    size_t width = sb_least(TILE, side - column);
-    float *sums = row < column ? NULL : sb_team_allocate(g->team, height * width, sizeof *sums);
+    size_t first = task * SINGLE_COLUMNS;
+    size_t width = sb_least(SINGLE_COLUMNS, side - first);
+    size_t height = side - first;
+    float *sums = sb_team_allocate(g->team, width * height, sizeof *sums);
     if (!sums)
         return;
-    sb_set_rows(sums, 1, height * width, 0, NULL);
     bool is_wide = m.count <= m.width;
-    size_t length = is_wide ? m.width : m.count;
-    size_t step = is_wide ? m.width : 1;
-    for (size_t first = 0; first < length && sb_team_goes_on(g->team); first += 2 * PANEL) {
-        int depth = (int)sb_least(2 * PANEL, length - first);
-        const float *panel = m.values + first * (is_wide ? 1 : m.width);
-        if (row == column)
-            SB_BLAS(cblas_ssyrk, CblasColMajor, CblasLower, is_wide ? CblasTrans : CblasNoTrans,
-                    (int)width, depth, 1, panel + row * step, (int)m.width, 1, sums, (int)height);
-        else
-            SB_BLAS(cblas_sgemm, CblasColMajor, is_wide ? CblasTrans : CblasNoTrans,
-                    is_wide ? CblasNoTrans : CblasTrans, (int)height, (int)width, depth, 1,
-                    panel + row * step, (int)m.width, panel + column * step, (int)m.width, 1, sums,
-                    (int)height);
-    }
-    for (size_t i = 0; i < width; i++)
+    sb_factor vectors = sb_factor_from((sb_factor){m.values, m.width, !is_wide}, first, 0);
+    sb_multiply(g->team,
+                (sb_product){sums, height, width, height, is_wide ? m.width : m.count, false, NULL},
+                vectors, (sb_factor){vectors.values, m.width, is_wide});
+    for (size_t i = 0; i < width && g->team->status == SB_OK; i++)
 #pragma omp simd
         for (size_t j = 0; j < height; j++)
-            g->matrix[(column + i) * side + row + j] = sums[i * height + j];
+            g->matrix[(first + i) * side + first + j] = sums[i * height + j];
     free(sums);
 }
 
@@ -289,8 +278,8 @@ sb_extremes sb_singular_extremes(sb_team *team, sb_array matrix) {
     g.scratch = g.matrix + side * side;
     /* Only an oblong random matrix has its singular values near each other. */
     if (matrix.count + matrix.width >= 3 * side) {
-        size_t tiles = sb_divide_up(side, TILE);
-        sb_team_compute(team, tiles * tiles, multiply_singles, &(squaring){&g, matrix});
+        sb_team_compute(team, sb_divide_up(side, SINGLE_COLUMNS), multiply_singles,
+                        &(squaring){&g, matrix});
         out = extremes_of(&g);
     }
     if (!(out.greatest < MOST_SINGLE_RATIO * out.least && out.greatest < MOST_SINGLE_VALUE &&

@@ -6,15 +6,15 @@
 
 /* A tile leaves a few registers for the factors. */
 #if defined(__AVX512F__)
-enum { LANES = 16, VECTORS = 2 };
+enum { LANES = 16, VECTORS = 2, MOST_PANELS = 2 };
 #elif defined(__AVX2__)
-enum { LANES = 8, VECTORS = 2 };
+enum { LANES = 8, VECTORS = 2, MOST_PANELS = 1 };
 #elif defined(__aarch64__)
-enum { LANES = 4, VECTORS = 4 };
+enum { LANES = 4, VECTORS = 4, MOST_PANELS = 1 };
 #else
-enum { LANES = 4, VECTORS = 2 };
+enum { LANES = 4, VECTORS = 2, MOST_PANELS = 1 };
 #endif
-enum { PANEL = LANES * VECTORS, STRIP = 6, AHEAD = 256 /* values */ };
+enum { PANEL = LANES * VECTORS, STRIP = 6, AHEAD = 16 * PANEL /* values */ };
 
 _Static_assert(SB_PANEL_MULTIPLE % PANEL == 0, "a packed factor has whole panels");
 
@@ -106,29 +106,53 @@ SB_INLINE void store(sb_product p, const vector sums[VECTORS]) {
         p.out[i] = has_addend ? edge[i] + addend[i] : edge[i];
 }
 
-/* `p` has at most a panel's columns. */
-SB_INLINE void multiply_tile(sb_product p, strip a, const float *panel, size_t height) {
-    vector sums[STRIP][VECTORS];
+/* `p` has at most the columns of these panels, which start `apart` values from each other. */
+SB_INLINE void multiply_tile(sb_product p, strip a, const float *b, size_t apart, size_t height,
+                             size_t panels) {
+    vector sums[STRIP][MOST_PANELS][VECTORS];
     SB_UNROLL
     for (size_t row = 0; row < height; row++) {
-        __builtin_prefetch(p.out + row * p.stride + p.columns - 1, 1);
         SB_UNROLL
-        for (size_t i = 0; i < VECTORS; i++)
-            sums[row][i] = (vector){0};
+        for (size_t i = 0; i < panels * VECTORS; i++) {
+            __builtin_prefetch(p.out + row * p.stride + i * LANES + LANES - 1, 1);
+            sums[row][i / VECTORS][i % VECTORS] = (vector){0};
+        }
     }
-    for (const float *end = panel + p.depth * PANEL; panel != end; panel += PANEL) {
-        __builtin_prefetch(panel + AHEAD);
+    for (const float *end = b + p.depth * PANEL; b != end; b += PANEL) {
+        SB_UNROLL
+        for (size_t k = 0; k < panels; k++)
+            __builtin_prefetch(b + k * apart + AHEAD);
         SB_UNROLL
         for (size_t row = 0; row < height; row++) {
             SB_UNROLL
-            for (size_t i = 0; i < VECTORS; i++)
-                sums[row][i] += a.values[row * a.down] * ((const vector *)panel)[i];
+            for (size_t i = 0; i < panels * VECTORS; i++)
+                sums[row][i / VECTORS][i % VECTORS] +=
+                    a.values[row * a.down] * ((const vector *)(b + i / VECTORS * apart))[i % VECTORS];
         }
         a.values += a.across;
     }
     SB_UNROLL
-    for (size_t row = 0; row < height; row++)
-        store(sb_product_from(p, row, 0), sums[row]);
+    for (size_t row = 0; row < height; row++) {
+        SB_UNROLL
+        for (size_t k = 0; k < panels; k++) {
+            sb_product part = sb_product_from(p, row, k * PANEL);
+            part.columns = sb_least(PANEL, part.columns);
+            store(part, sums[row][k]);
+        }
+    }
+}
+
+/* The height becomes a constant, so that the sums stay in registers. */
+SB_INLINE void multiply_strip(sb_product p, strip a, const float *b, size_t apart, size_t height,
+                              size_t panels) {
+    switch (height) {
+    case 1: multiply_tile(p, a, b, apart, 1, panels); break;
+    case 2: multiply_tile(p, a, b, apart, 2, panels); break;
+    case 3: multiply_tile(p, a, b, apart, 3, panels); break;
+    case 4: multiply_tile(p, a, b, apart, 4, panels); break;
+    case 5: multiply_tile(p, a, b, apart, 5, panels); break;
+    default: multiply_tile(p, a, b, apart, STRIP, panels);
+    }
 }
 
 static void multiply(const sb_product *product, sb_factor a, const float *b, size_t b_depth) {
@@ -137,18 +161,12 @@ static void multiply(const sb_product *product, sb_factor a, const float *b, siz
     for (size_t row = 0, height; row < p.rows; row += height, s.values += height * s.down) {
         /* Evenly, since a low tile has too few sums to hide their latency. */
         height = (p.rows - row) / sb_divide_up(p.rows - row, STRIP);
-        for (size_t column = 0; column < p.columns; column += PANEL) {
+        for (size_t column = 0; column < p.columns; column += MOST_PANELS * PANEL) {
             sb_product tile = sb_product_from(p, row, column);
-            const float *panel = b + column * b_depth;
-            tile.columns = sb_least(PANEL, tile.columns);
-            switch (height) { /* a constant, so that the sums stay in registers */
-            case 1: multiply_tile(tile, s, panel, 1); break;
-            case 2: multiply_tile(tile, s, panel, 2); break;
-            case 3: multiply_tile(tile, s, panel, 3); break;
-            case 4: multiply_tile(tile, s, panel, 4); break;
-            case 5: multiply_tile(tile, s, panel, 5); break;
-            default: multiply_tile(tile, s, panel, STRIP);
-            }
+            if (tile.columns > (MOST_PANELS - 1) * PANEL)
+                multiply_strip(tile, s, b + column * b_depth, PANEL * b_depth, height, MOST_PANELS);
+            else
+                multiply_strip(tile, s, b + column * b_depth, 0, height, 1);
         }
     }
 }
