@@ -6,10 +6,14 @@
 #include "support/inline.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <stdatomic.h>
 
 /* Between two questions to a cancel, which may have to take an interpreter's lock. */
 #define POLL_PERIOD (20 * SB_MILLISECOND)
+
+/* Most helpers end this soon after the first thread, and an idle CPU takes as long to wake. */
+#define SPIN_PERIOD (SB_MILLISECOND / 10)
 
 static _Thread_local sb_executor *own_executor;
 static _Thread_local const sb_cancel *own_cancel;
@@ -146,7 +150,10 @@ static void *help(void *argument) {
 }
 
 /* Only the first thread may ask its caller's cancel, so it goes on asking while it waits. */
-static void join(pthread_t helper, sb_team *team) {
+static void join(pthread_t helper, sb_team *team, uint64_t sleeps_at) {
+    for (; sb_now() < sleeps_at; sched_yield())
+        if (pthread_tryjoin_np(helper, NULL) == 0)
+            return;
     for (;; sb_team_goes_on(team)) {
         struct timespec deadline = sb_timespec(sb_read_clock(CLOCK_REALTIME) + POLL_PERIOD);
         if (pthread_timedjoin_np(helper, NULL, &deadline) != ETIMEDOUT)
@@ -172,8 +179,8 @@ static void run_on_own_threads(loop *l, unsigned helper_count) {
     pthread_mutex_unlock(&l->starting);
     pthread_attr_destroy(&attributes);
     run_tasks(l);
-    while (started > 0)
-        join(helpers[--started], l->team);
+    for (uint64_t sleeps_at = sb_now() + SPIN_PERIOD; started > 0;)
+        join(helpers[--started], l->team, sleeps_at);
 }
 
 static void run_unless_stopped(void *argument, uint64_t task) {
