@@ -2,18 +2,14 @@
 
 #include "support/clock.h"
 #include "support/cpus.h"
+#include "support/crew.h"
 #include "support/error.h"
 #include "support/inline.h"
 
-#include <errno.h>
-#include <sched.h>
 #include <stdatomic.h>
 
 /* Between two questions to a cancel, which may have to take an interpreter's lock. */
 #define POLL_PERIOD (20 * SB_MILLISECOND)
-
-/* Most helpers end this soon after the first thread, and an idle CPU takes as long to wake. */
-#define SPIN_PERIOD (SB_MILLISECOND / 10)
 
 static _Thread_local sb_executor *own_executor;
 static _Thread_local const sb_cancel *own_cancel;
@@ -110,8 +106,7 @@ typedef struct loop {
     sb_task_fn *run;
     void *context;
     _Atomic uint64_t next_task;
-    _Atomic unsigned booked;  /* of the team's helpers, and not yet given back */
-    pthread_mutex_t starting; /* held while helpers are started, so that none ends meanwhile */
+    _Atomic unsigned booked; /* of the team's helpers, and not yet given back */
 } loop;
 
 /* Takes up to `wanted` of the team's threads that are not at work. */
@@ -140,47 +135,39 @@ static void run_tasks(void *argument) {
 
 static bool has_stopped(const void *team) { return ((const sb_team *)team)->status != SB_OK; }
 
-static void *help(void *argument) {
+static void help(void *argument) {
     loop *l = argument;
-    sb_use_cancel(&(sb_cancel){has_stopped, l->team});
+    sb_cancel stop = {has_stopped, l->team};
+    sb_use_cancel(&stop);
     run_tasks(l);
-    pthread_mutex_lock(&l->starting);
-    pthread_mutex_unlock(&l->starting);
-    return NULL;
+    sb_use_cancel(NULL);
 }
 
 /* Only the first thread may ask its caller's cancel, so it goes on asking while it waits. */
-static void join(pthread_t helper, sb_team *team, uint64_t sleeps_at) {
-    for (; sb_now() < sleeps_at; sched_yield())
-        if (pthread_tryjoin_np(helper, NULL) == 0)
-            return;
-    for (;; sb_team_goes_on(team)) {
-        struct timespec deadline = sb_timespec(sb_read_clock(CLOCK_REALTIME) + POLL_PERIOD);
-        if (pthread_timedjoin_np(helper, NULL, &deadline) != ETIMEDOUT)
-            return;
-    }
-}
+static void poll_team(void *argument) { sb_team_goes_on(((loop *)argument)->team); }
 
 /* A thread that cannot be started leaves its tasks to the others. */
+static void run_with_crew(loop *l, unsigned helper_count, sb_crew *crew) {
+    for (unsigned i = 0; i < helper_count && l->next_task < l->task_count; i++)
+        if (!sb_crew_send(crew, help, l))
+            break;
+    run_tasks(l);
+    sb_crew_wait(crew, poll_team, POLL_PERIOD);
+}
+
 static void run_on_own_threads(loop *l, unsigned helper_count) {
     if (!sb_team_goes_on(l->team)) /* or the helpers might finish before the caller has asked */
         return;
-    pthread_t helpers[SB_MOST_THREADS];
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    sb_cpus cpus;
-    if (sb_cpus_before_binding(&cpus))
-        pthread_attr_setaffinity_np(&attributes, sizeof cpus, cpus.mask);
-    unsigned started = 0;
-    pthread_mutex_lock(&l->starting);
-    while (started < helper_count && l->next_task < l->task_count &&
-           pthread_create(&helpers[started], &attributes, help, l) == 0)
-        sb_move_away(helpers[started++]);
-    pthread_mutex_unlock(&l->starting);
-    pthread_attr_destroy(&attributes);
-    run_tasks(l);
-    for (uint64_t sleeps_at = sb_now() + SPIN_PERIOD; started > 0;)
-        join(helpers[--started], l->team, sleeps_at);
+    sb_crew *kept = atomic_exchange(&l->team->crew, NULL); /* so an inner loop finds none */
+    if (kept) {
+        run_with_crew(l, helper_count, kept);
+        l->team->crew = kept;
+        return;
+    }
+    sb_crew own;
+    sb_crew_start(&own, helper_count);
+    run_with_crew(l, helper_count, &own);
+    sb_crew_end(&own);
 }
 
 static void run_unless_stopped(void *argument, uint64_t task) {
@@ -191,7 +178,7 @@ static void run_unless_stopped(void *argument, uint64_t task) {
 
 void sb_team_each(sb_team *team, uint64_t task_count, sb_task_fn *run, void *context) {
     unsigned helper_count = task_count > 1 ? book_helpers(team, task_count - 1) : 0;
-    loop l = {team, task_count, run, context, 0, helper_count, PTHREAD_MUTEX_INITIALIZER};
+    loop l = {team, task_count, run, context, 0, helper_count};
     if (helper_count == 0)
         run_tasks(&l);
     else if (!own_executor)

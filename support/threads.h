@@ -1,6 +1,6 @@
 /* The one way to share work between threads, and the one way to stop it.
 
-   A loop starts its own threads and joins them before it returns, so the library leaves nothing in
+   A call starts its own threads and joins them before it returns, so the library leaves nothing in
    its host that a fork could break. The daemon sets an executor instead, and the same loops
    then run on its threads. docs/internals/threads.md has the reasons. */
 #ifndef SB_THREADS_H
@@ -30,6 +30,7 @@ sb_status sb_expect_memory(uint64_t bytes, sb_error *error);
 typedef struct sb_team {
     unsigned threads;         /* the most at work at once, or 0 for sb_default_threads */
     _Atomic unsigned helpers; /* at work now, beside the thread that made the call */
+    struct sb_crew *_Atomic crew; /* NULL, or its owner's, for a call with many short loops */
     _Atomic sb_status status;
     sb_error error;
 } sb_team;

@@ -25,6 +25,8 @@ static sb_status read_options(sb_session *t, const sb_probe_options *options, sb
     t->mode = MODES[mode];
     t->most_bytes = options->most_bytes ? (double)options->most_bytes : DEFAULT_MOST_BYTES;
     sb_team_start(&t->team, options->threads);
+    sb_crew_start(&t->crew, sb_team_size(&t->team, UINT64_MAX) - 1);
+    t->team.crew = &t->crew;
     t->has_own_cancel = options->cancel != NULL;
     if (t->has_own_cancel)
         t->callers_cancel = sb_use_cancel(options->cancel);
@@ -95,6 +97,7 @@ sb_status sb_session_begin(sb_session *out, sb_purpose purpose, const char *layo
 }
 
 void sb_session_free(sb_session *session) {
+    sb_crew_end(&session->crew);
     if (session->has_own_cancel)
         sb_use_cancel(session->callers_cancel);
     free(session->batch);

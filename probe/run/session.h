@@ -4,6 +4,7 @@
 
 #include "probe/run/program.h"
 #include "seedbed_probe.h"
+#include "support/crew.h"
 
 typedef enum sb_purpose {
     SB_TO_PROBE,
@@ -19,6 +20,7 @@ typedef struct sb_session {
     sb_network network;
     sb_program program;
     sb_team team;
+    sb_crew crew;
     bool has_own_cancel; /* from the options, in place of the thread's until the session ends */
     const sb_cancel *callers_cancel;
     const char *mode;

@@ -1,11 +1,13 @@
 /* Teams, the ordered pipeline, cancelling, and the limit on callers of BLAS. */
 #include "support/blas.h"
 #include "support/clock.h"
+#include "support/crew.h"
 #include "support/threads.h"
 #include "tests/support/check.h"
 
 #include <sched.h>
 #include <stdatomic.h>
+#include <unistd.h>
 
 enum { TASKS = 500, INNER_TASKS = 7 };
 
@@ -50,6 +52,35 @@ static void each_task_runs_once_on_no_more_than_the_teams_threads(void **state) 
         assert_in_range(t.most_at_work, 1, threads);
         assert_int_equal(t.team.helpers, 0);
     }
+}
+
+static void count_slowly(void *context, uint64_t task) {
+    tally *t = context;
+    if (task < t->slot_count)
+        usleep(400);
+    t->slots[task]++;
+    run_inner_loop(t, task);
+}
+
+/* Pauses and tasks are both shorter and longer than a helper stays awake. */
+static void a_kept_crew_serves_loop_after_loop(void **state) {
+    (void)state;
+    enum { LOOPS = 300, THREADS = 4 };
+    sb_crew crew;
+    sb_crew_start(&crew, THREADS - 1);
+    tally t = {.team = {.threads = THREADS, .crew = &crew}};
+    for (uint64_t loop = 1; loop <= LOOPS; loop++) {
+        t.slot_count = (unsigned)random_below(3);
+        sb_team_each(&t.team, COUNT(t.slots), count_slowly, &t);
+        for (size_t i = 0; i < COUNT(t.slots); i++)
+            assert_int_equal(t.slots[i], loop);
+        if (random_below(2))
+            usleep((useconds_t)random_below(400));
+    }
+    sb_crew_end(&crew);
+    assert_int_equal(t.runs[0], LOOPS * COUNT(t.slots));
+    assert_in_range(t.most_at_work, 1, THREADS);
+    assert_int_equal(t.team.helpers, 0);
 }
 
 static void work_is_cut_for_as_many_threads_as_it_repays(void **state) {
@@ -154,6 +185,7 @@ static void blas_never_has_more_callers_than_buffers(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_task_runs_once_on_no_more_than_the_teams_threads),
+        cmocka_unit_test(a_kept_crew_serves_loop_after_loop),
         cmocka_unit_test(work_is_cut_for_as_many_threads_as_it_repays),
         cmocka_unit_test(tasks_are_delivered_in_order_until_one_fails),
         cmocka_unit_test(a_cancel_is_asked_on_its_own_thread_and_stops_the_others),
