@@ -189,7 +189,7 @@ static cell cell_at(const recurrence *r, size_t direction, size_t sample, size_t
 }
 
 static void step_forward(const recurrence *r, cell c, const float *bias) {
-    if (bias)
+    if (bias && c.op->cell == SB_CELL_GRU)
         sb_add_row(c.gates, bias, 1, r->size);
     switch (c.op->cell) {
     case SB_CELL_PLAIN:
@@ -229,8 +229,18 @@ static void run_samples(void *context, uint64_t task) {
                   .from.stride = sb_op_size(op) * r->depth / r->units};
     sb_set_rows(first.product, rows, r->columns, r->size, s.product.bias);
     sb_set_rows(first.carried, rows, r->units, r->units, NULL);
+    /* Only a GRU needs the product apart. Otherwise it adds to the gates, which hides the wait for
+       them, and the biases stand in its place. */
+    if (!pass->dy && op->cell != SB_CELL_GRU) {
+        for (size_t row = 0; bias && row < rows; row++)
+            sb_add_row(first.product + row * r->size, bias, 1, r->size);
+        s.product = (sb_product){NULL, op->positions * op->groups * r->size, rows, r->columns,
+                                 r->depth, true, NULL};
+    }
     for (size_t turn = 0; turn < op->positions && sb_team_goes_on(pass->team); turn++) {
         size_t step = pass->dy ? op->positions - 1 - turn : turn;
+        if (s.product.adds)
+            s.product.out = cell_at(r, direction, samples.begin, step).gates;
         if (turn > 0) /* with too few samples for the threads, the idle ones share this */
             sb_team_split(pass->team, sb_divide_up(r->columns, SB_PANEL_MULTIPLE),
                           r->depth * SB_PANEL_MULTIPLE / WEIGHTS_PER_ELEMENT, multiply_panels, &s);
