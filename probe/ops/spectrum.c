@@ -1,6 +1,7 @@
 /* Singular values are the roots of the eigenvalues of the Gram matrix, which is f64. Only its two
    ends are wanted. Lanczos' method finds the greatest of the matrix, and then that of its inverse,
-   through its Cholesky factor. That is a few times less work than finding them all. */
+   through its Cholesky factor. That is a few times less work than finding them all, and ends that
+   are near each other take less still. */
 #include "probe/ops/spectrum.h"
 
 #include "probe/product/product.h"
@@ -203,8 +204,21 @@ static double orthogonalise(const gram *g, int first, int count) {
     return overlaps[count - 1];
 }
 
-/* The greatest eigenvalue of a tridiagonal matrix, and the last element of its vector. */
-static double tridiagonal_top(double *last, const double *diagonal, const double *beside, int n) {
+/* The tridiagonal matrix that Lanczos' method builds. */
+typedef struct lanczos {
+    int steps;
+    double diagonal[MOST_STEPS], beside[MOST_STEPS];
+} lanczos;
+
+/* Its eigenvalues lie within those of the whole matrix, and near the ends they close in on them. */
+typedef struct estimate {
+    double value;
+    bool is_near;
+} estimate;
+
+/* `rank` is 1 for the least. */
+static estimate estimate_of(const lanczos *l, int rank) {
+    int n = l->steps;
     double d[MOST_STEPS];
     double e[MOST_STEPS];
     double values[MOST_STEPS] = {NAN};
@@ -213,14 +227,14 @@ static double tridiagonal_top(double *last, const double *diagonal, const double
     lapack_int integers[5 * MOST_STEPS];
     lapack_int failures[MOST_STEPS];
     lapack_int found;
-    sb_blas.cblas_dcopy(n, diagonal, 1, d, 1);
-    sb_blas.cblas_dcopy(n, beside, 1, e, 1);
+    sb_blas.cblas_dcopy(n, l->diagonal, 1, d, 1);
+    sb_blas.cblas_dcopy(n, l->beside, 1, e, 1);
     lapack_int info;
     const double zero = 0;
-    SB_BLAS(dstevx_, "V", "I", &n, d, e, &zero, &zero, &n, &n, &zero, &found, values, vector, &n,
-            work, integers, failures, &info, 1, 1);
-    *last = info == 0 ? vector[n - 1] : 1;
-    return values[0];
+    SB_BLAS(dstevx_, "V", "I", &n, d, e, &zero, &zero, &rank, &rank, &zero, &found, values, vector,
+            &n, work, integers, failures, &info, 1, 1);
+    double residual = l->beside[n - 1] * (info == 0 ? vector[n - 1] : 1);
+    return (estimate){values[0], fabs(residual) <= TOLERANCE * values[0]};
 }
 
 /* Any fixed vector will do that has no pattern in common with a matrix. */
@@ -233,30 +247,37 @@ static void start_vector(double *out, int n) {
     sb_blas.cblas_dscal(n, 1 / sb_blas.cblas_dnrm2(n, out, 1), out, 1);
 }
 
-static double greatest_eigenvalue(const gram *g,
-                                  void (*apply)(double *, const gram *, const double *)) {
+typedef void operator_fn(double *out, const gram *g, const double *in);
+
+/* Takes the steps up to the next check. False if there can be no more. */
+static bool advance(lanczos *l, const gram *g, operator_fn *apply, bool stays_orthogonal) {
     int n = g->side;
-    int most = n < MOST_STEPS ? n : MOST_STEPS;
-    double diagonal[MOST_STEPS];
-    double beside[MOST_STEPS];
-    double *basis = g->scratch;
-    start_vector(basis, n);
-    for (int steps = 1; sb_team_goes_on(g->team); steps++) {
-        double *next = basis + (size_t)steps * (size_t)n;
+    if (l->steps == 0)
+        start_vector(g->scratch, n);
+    do {
+        int step = l->steps++;
+        double *next = g->scratch + (size_t)l->steps * (size_t)n;
         apply(next, g, next - n);
-        diagonal[steps - 1] = orthogonalise(g, steps > 2 ? steps - 2 : 0, steps);
-        diagonal[steps - 1] += orthogonalise(g, 0, steps); /* what rounding has left */
-        double rest = beside[steps - 1] = sb_blas.cblas_dnrm2(n, next, 1);
-        bool is_spent = steps == most || !(rest > 1e-12 * diagonal[0]);
-        if (is_spent || steps % STEPS_BETWEEN_CHECKS == 0) {
-            double last;
-            double top = tridiagonal_top(&last, diagonal, beside, steps);
-            if (is_spent || fabs(rest * last) <= TOLERANCE * top)
-                return top;
-        }
+        l->diagonal[step] = orthogonalise(g, step > 1 ? step - 1 : 0, l->steps);
+        if (stays_orthogonal)
+            l->diagonal[step] += orthogonalise(g, 0, l->steps); /* what rounding has left */
+        double rest = l->beside[step] = sb_blas.cblas_dnrm2(n, next, 1);
+        if (l->steps == n || l->steps == MOST_STEPS || !(rest > 1e-12 * l->diagonal[0]) ||
+            !sb_team_goes_on(g->team))
+            return false;
         sb_blas.cblas_dscal(n, 1 / rest, next, 1);
+    } while (l->steps % STEPS_BETWEEN_CHECKS);
+    return true;
+}
+
+static double greatest_eigenvalue(const gram *g, operator_fn *apply) {
+    lanczos l = {0};
+    for (;;) {
+        bool goes_on = advance(&l, g, apply, true);
+        estimate top = estimate_of(&l, l.steps);
+        if (top.is_near || !goes_on)
+            return top.value;
     }
-    return NAN;
 }
 
 static sb_extremes extremes_of(gram *g) {
@@ -264,6 +285,24 @@ static sb_extremes extremes_of(gram *g) {
     if (factor(g))
         out.least = fmin(1 / sqrt(greatest_eigenvalue(g, times_inverse)), out.greatest);
     return out;
+}
+
+/* Ends that are near each other come from one run, with no factor. Vectors that lose their
+   orthogonality only repeat an end that has been found (Paige, 1980). False for any other ends. */
+static bool find_near_extremes(sb_extremes *out, const gram *g) {
+    lanczos l = {0};
+    estimate low = {0};
+    estimate top = {0};
+    for (bool goes_on = true; goes_on && !(low.is_near && top.is_near);) {
+        goes_on = advance(&l, g, times_matrix, false);
+        low = low.is_near ? low : estimate_of(&l, 1);
+        top = top.is_near ? top : estimate_of(&l, l.steps);
+        *out = (sb_extremes){sqrt(low.value), sqrt(top.value)};
+        if (!(out->greatest < MOST_SINGLE_RATIO * out->least && out->greatest < MOST_SINGLE_VALUE &&
+              out->least > 1 / MOST_SINGLE_VALUE))
+            return false;
+    }
+    return low.is_near && top.is_near;
 }
 
 sb_extremes sb_singular_extremes(sb_team *team, sb_array matrix) {
@@ -277,13 +316,11 @@ sb_extremes sb_singular_extremes(sb_team *team, sb_array matrix) {
         return out;
     g.scratch = g.matrix + side * side;
     /* Only an oblong random matrix has its singular values near each other. */
-    if (matrix.count + matrix.width >= 3 * side) {
+    bool is_oblong = matrix.count + matrix.width >= 3 * side;
+    if (is_oblong)
         sb_team_compute(team, sb_divide_up(side, SINGLE_COLUMNS), multiply_singles,
                         &(squaring){&g, matrix});
-        out = extremes_of(&g);
-    }
-    if (!(out.greatest < MOST_SINGLE_RATIO * out.least && out.greatest < MOST_SINGLE_VALUE &&
-          out.least > 1 / MOST_SINGLE_VALUE)) {
+    if (!is_oblong || !find_near_extremes(&out, &g)) {
         multiply_out(&g, matrix);
         out = extremes_of(&g);
     }
