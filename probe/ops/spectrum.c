@@ -12,7 +12,7 @@
 #include <string.h>
 
 enum { PANEL = 256, TILE = 256, MOST_STEPS = 512, STEPS_BETWEEN_CHECKS = 8 };
-enum { MOST_BAND_VALUES = 1 << 18, SINGLE_COLUMNS = 128 };
+enum { MOST_BAND_VALUES = 1 << 18 };
 
 /* An eigenvalue lies within this fraction of the result. The error is nearer its square. */
 static const double TOLERANCE = 1e-5;
@@ -91,26 +91,31 @@ typedef struct squaring {
     sb_array m;
 } squaring;
 
-/* Some columns of the same, from the diagonal down, in f32. */
+/* One tile of the same, in f32. */
 static void multiply_singles(void *context, uint64_t task) {
     const gram *g = ((const squaring *)context)->g;
     sb_array m = ((const squaring *)context)->m;
     size_t side = (size_t)g->side;
-    size_t first = task * SINGLE_COLUMNS;
-    size_t width = sb_least(SINGLE_COLUMNS, side - first);
-    size_t height = side - first;
-    float *sums = sb_team_allocate(g->team, width * height, sizeof *sums);
+    size_t row = task % sb_divide_up(side, TILE) * TILE;
+    size_t column = task / sb_divide_up(side, TILE) * TILE;
+    size_t height = sb_least(TILE, side - row);
+    size_t width = sb_least(TILE, side - column);
+    float *sums = row < column ? NULL : sb_team_allocate(g->team, height * width, sizeof *sums);
     if (!sums)
         return;
     bool is_wide = m.count <= m.width;
-    sb_factor vectors = sb_factor_from((sb_factor){m.values, m.width, !is_wide}, first, 0);
-    sb_multiply(g->team,
-                (sb_product){sums, height, width, height, is_wide ? m.width : m.count, false, NULL},
-                vectors, (sb_factor){vectors.values, m.width, is_wide});
+    sb_factor vectors = {m.values, m.width, is_wide};
+    sb_factor across = {m.values, m.width, !is_wide};
+    sb_product tile = {sums, height, width, height, is_wide ? m.width : m.count, false, NULL};
+    if (row == column)
+        sb_square(g->team, tile, sb_factor_from(vectors, 0, row));
+    else
+        sb_multiply(g->team, tile, sb_factor_from(across, column, 0),
+                    sb_factor_from(vectors, 0, row));
     for (size_t i = 0; i < width && g->team->status == SB_OK; i++)
 #pragma omp simd
-        for (size_t j = 0; j < height; j++)
-            g->matrix[(first + i) * side + first + j] = sums[i * height + j];
+        for (size_t j = row == column ? i : 0; j < height; j++)
+            g->matrix[(column + i) * side + row + j] = sums[i * height + j];
     free(sums);
 }
 
@@ -317,9 +322,8 @@ sb_extremes sb_singular_extremes(sb_team *team, sb_array matrix) {
     g.scratch = g.matrix + side * side;
     /* Only an oblong random matrix has its singular values near each other. */
     bool is_oblong = matrix.count + matrix.width >= 3 * side;
-    if (is_oblong)
-        sb_team_compute(team, sb_divide_up(side, SINGLE_COLUMNS), multiply_singles,
-                        &(squaring){&g, matrix});
+    size_t tiles = is_oblong ? sb_divide_up(side, TILE) : 0;
+    sb_team_compute(team, tiles * tiles, multiply_singles, &(squaring){&g, matrix});
     if (!is_oblong || !find_near_extremes(&out, &g)) {
         multiply_out(&g, matrix);
         out = extremes_of(&g);

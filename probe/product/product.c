@@ -78,3 +78,24 @@ void sb_multiply(sb_team *team, sb_product product, sb_factor a, sb_factor b) {
         sb_team_fail(team, SB_NO_MEMORY, NULL);
     free(block);
 }
+
+void sb_square(sb_team *team, sb_product product, sb_factor b) {
+    size_t panel = kernel()->panel;
+    size_t size = sb_least(product.depth, MOST_DEPTH) * sb_padded_columns(product.columns);
+    float *block = aligned_alloc(CACHE_LINE, size * sizeof *block);
+    sb_team_fail(team, block ? SB_OK : SB_NO_MEMORY, NULL);
+    for (size_t first = 0; block && first < product.depth && sb_team_goes_on(team);
+         first += MOST_DEPTH) {
+        size_t depth = sb_least(MOST_DEPTH, product.depth - first);
+        sb_pack(block, sb_factor_from(b, first, 0), depth, product.columns);
+        for (size_t row = 0; row < product.rows; row += panel) {
+            sb_product part = sb_product_from(product, row, row);
+            part.rows = sb_least(panel, part.rows);
+            part.depth = depth;
+            part.adds |= first > 0;
+            const float *panels = block + row * depth;
+            kernel()->multiply(&part, (sb_factor){panels, panel, true}, panels, depth);
+        }
+    }
+    free(block);
+}

@@ -38,6 +38,10 @@ static inline sb_product sb_product_from(sb_product p, size_t row, size_t column
 
 void sb_multiply(sb_team *team, sb_product product, sb_factor a, sb_factor b);
 
+/* The transpose of `b` times `b`, of a few hundred columns. The result is symmetric, so this does
+   half of the work, and what it leaves below the diagonal has no meaning. */
+void sb_square(sb_team *team, sb_product product, sb_factor b);
+
 /* A packed factor is in panels of a few columns, each of them row-major. Its columns are padded to
    a multiple of this, and from any such multiple on, the rest is a packed factor too. */
 enum { SB_PANEL_MULTIPLE = 32 };
