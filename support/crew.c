@@ -8,8 +8,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-/* A few times what it takes to start a thread, or to wake an idle CPU. */
-#define SPIN_PERIOD (SB_MILLISECOND / 5)
+/* Most of a loop's threads finish within this of each other. */
+#define SPIN_PERIOD SB_MILLISECOND
 
 /* A helper moves itself from BUSY to IDLE, and from IDLE to LEAVING. Its director does the rest. */
 enum { NO_THREAD, BUSY, IDLE, LEAVING };

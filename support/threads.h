@@ -28,8 +28,8 @@ sb_status sb_expect_memory(uint64_t bytes, sb_error *error);
 
 /* The threads of one call. Its first failure stops them all, so a caller looks once, at the end. */
 typedef struct sb_team {
-    unsigned threads;         /* the most at work at once, or 0 for sb_default_threads */
-    _Atomic unsigned helpers; /* at work now, beside the thread that made the call */
+    unsigned threads;             /* the most at work at once, or 0 for sb_default_threads */
+    _Atomic unsigned helpers;     /* at work now, beside the thread that made the call */
     struct sb_crew *_Atomic crew; /* NULL, or its owner's, for a call with many short loops */
     _Atomic sb_status status;
     sb_error error;

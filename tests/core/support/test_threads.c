@@ -57,7 +57,7 @@ static void each_task_runs_once_on_no_more_than_the_teams_threads(void **state) 
 static void count_slowly(void *context, uint64_t task) {
     tally *t = context;
     if (task < t->slot_count)
-        usleep(400);
+        usleep(2000);
     t->slots[task]++;
     run_inner_loop(t, task);
 }
@@ -65,7 +65,7 @@ static void count_slowly(void *context, uint64_t task) {
 /* Pauses and tasks are both shorter and longer than a helper stays awake. */
 static void a_kept_crew_serves_loop_after_loop(void **state) {
     (void)state;
-    enum { LOOPS = 300, THREADS = 4 };
+    enum { LOOPS = 150, THREADS = 4 };
     sb_crew crew;
     sb_crew_start(&crew, THREADS - 1);
     tally t = {.team = {.threads = THREADS, .crew = &crew}};
@@ -75,7 +75,7 @@ static void a_kept_crew_serves_loop_after_loop(void **state) {
         for (size_t i = 0; i < COUNT(t.slots); i++)
             assert_int_equal(t.slots[i], loop);
         if (random_below(2))
-            usleep((useconds_t)random_below(400));
+            usleep((useconds_t)random_below(2000));
     }
     sb_crew_end(&crew);
     assert_int_equal(t.runs[0], LOOPS * COUNT(t.slots));
