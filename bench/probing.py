@@ -207,7 +207,7 @@ def probe_sequences() -> None:
     for kind in ("lstm", "gru"):
         small, large = {"type": kind, "out": 128}, {"type": kind, "out": 512, "num_layers": 2}
         compare(f"{kind} 128, 100 steps", one_layer(small, 100, 64), 256, goal=2)
-        compare(f"{kind} 2 x 512, 35 steps", one_layer(large, 35, 256), 64, goal=2)
+        compare(f"{kind} 2 x 512, 35 steps", one_layer(large, 35, 256), 64, rounds=21, goal=2)
     for width, heads, length in ((128, 4, 64), (512, 8, 256)):
         layout = one_layer({"type": "attention", "heads": heads}, length, width)
         compare(f"attention {width}, {length} long", layout, 2**14 // length, goal=2)

@@ -28,6 +28,9 @@ typedef struct recurrence {
     float *products; /* [D][samples][G][H], of the step in hand */
     float *carried;  /* [D][samples][H]: the gradient that goes past the recurrent product */
     float *previous; /* the output, one step late */
+    /* [samples + 1][D][G + 1][H]: the gradients of the gates, and of a GRU's memory, summed over
+       the steps while they are in the cache. The last is for the sum over the samples. */
+    float *totals;
 } recurrence;
 
 /* One sample at one step. */
@@ -44,7 +47,7 @@ static size_t packed_size(const sb_op *op) {
 }
 
 size_t sb_recurrent_scratch(const sb_op *op, size_t samples) {
-    size_t rows = 1 + samples * (sb_gate_count(op->cell) + 1 + op->positions);
+    size_t rows = 1 + (2 * samples + 1) * (sb_gate_count(op->cell) + 1) + samples * op->positions;
     return (packed_size(op) + rows * op->width) * sizeof(float);
 }
 
@@ -201,7 +204,11 @@ static void step_forward(const recurrence *r, cell c, const float *bias) {
     }
 }
 
-static void step_backward(const recurrence *r, cell c) {
+static float *total_of(const recurrence *r, size_t direction, size_t sample) {
+    return r->totals + (sample * r->pass->op->groups + direction) * (r->size + r->units);
+}
+
+static void step_backward(const recurrence *r, cell c, float *total) {
     sb_add_row(c.product, r->pass->dy + c.at, 1, c.units);
     sb_set_rows(r->previous + c.at, 1, c.units, 0, c.y_before);
     switch (c.op->cell) {
@@ -209,6 +216,36 @@ static void step_backward(const recurrence *r, cell c) {
     case SB_CELL_GRU: gru_backward(c); break;
     case SB_CELL_LSTM: lstm_backward(c); break;
     }
+    sb_add_row(total, c.gates, 1, r->size);
+    if (c.op->cell == SB_CELL_GRU)
+        sb_add_row(total + r->size, c.memory, 1, c.units);
+}
+
+static const float *bias_of(const recurrence *r, size_t direction) {
+    const float *biases = r->pass->op->parameters[SB_BIAS];
+    return r->bias_count ? biases + direction * r->bias_count * r->size : NULL;
+}
+
+/* Sets the samples' scratch for their first step, and gives the product of the later ones. */
+static sb_product begin_steps(const recurrence *r, size_t direction, sb_loop_chunk samples) {
+    const sb_op *op = r->pass->op;
+    bool is_forward = !r->pass->dy;
+    size_t rows = samples.end - samples.begin;
+    const float *bias = bias_of(r, direction);
+    const float *own_bias = r->bias_count == 2 && is_forward ? bias + r->size : NULL;
+    cell first = cell_at(r, direction, samples.begin, 0);
+    sb_set_rows(first.product, rows, r->columns, r->size, own_bias);
+    sb_set_rows(first.carried, rows, r->units, r->units, NULL);
+    for (size_t sample = samples.begin; !is_forward && sample < samples.end; sample++)
+        sb_set_rows(total_of(r, direction, sample), 1, r->size + r->units, 0, NULL);
+    if (!is_forward || op->cell == SB_CELL_GRU)
+        return (sb_product){first.product, r->size, rows, r->columns, r->depth, false, own_bias};
+    /* The other cells need only the sum. So the product adds to the gates, which hides the wait for
+       their memory, and both biases stand in its place. */
+    for (size_t row = 0; bias && row < rows; row++)
+        sb_add_row(first.product + row * r->size, bias, 1, r->size);
+    size_t stride = op->positions * op->groups * r->size;
+    return (sb_product){NULL, stride, rows, r->columns, r->depth, true, NULL};
 }
 
 static void run_samples(void *context, uint64_t task) {
@@ -218,39 +255,25 @@ static void run_samples(void *context, uint64_t task) {
     const sb_op *op = pass->op;
     size_t direction = task / r->tiles;
     sb_loop_chunk samples = sb_chunk_of(pass->samples, task % r->tiles, r->tiles);
-    size_t rows = samples.end - samples.begin;
-    const float *bias =
-        r->bias_count ? op->parameters[SB_BIAS] + direction * r->bias_count * r->size : NULL;
-    cell first = cell_at(r, direction, samples.begin, 0);
     stepping s = {.r = r,
                   .direction = direction,
-                  .product = {first.product, r->size, rows, r->columns, r->depth, false,
-                              r->bias_count == 2 && !pass->dy ? bias + r->size : NULL},
+                  .product = begin_steps(r, direction, samples),
                   .from.stride = sb_op_size(op) * r->depth / r->units};
-    sb_set_rows(first.product, rows, r->columns, r->size, s.product.bias);
-    sb_set_rows(first.carried, rows, r->units, r->units, NULL);
-    /* Only a GRU needs the product apart. Otherwise it adds to the gates, which hides the wait for
-       them, and the biases stand in its place. */
-    if (!pass->dy && op->cell != SB_CELL_GRU) {
-        for (size_t row = 0; bias && row < rows; row++)
-            sb_add_row(first.product + row * r->size, bias, 1, r->size);
-        s.product = (sb_product){NULL, op->positions * op->groups * r->size, rows, r->columns,
-                                 r->depth, true, NULL};
-    }
     for (size_t turn = 0; turn < op->positions && sb_team_goes_on(pass->team); turn++) {
         size_t step = pass->dy ? op->positions - 1 - turn : turn;
+        cell first = cell_at(r, direction, samples.begin, step);
         if (s.product.adds)
-            s.product.out = cell_at(r, direction, samples.begin, step).gates;
+            s.product.out = first.gates;
         if (turn > 0) /* with too few samples for the threads, the idle ones share this */
             sb_team_split(pass->team, sb_divide_up(r->columns, SB_PANEL_MULTIPLE),
                           r->depth * SB_PANEL_MULTIPLE / WEIGHTS_PER_ELEMENT, multiply_panels, &s);
         for (size_t sample = samples.begin; sample < samples.end; sample++) {
             if (pass->dy)
-                step_backward(r, cell_at(r, direction, sample, step));
+                step_backward(r, cell_at(r, direction, sample, step),
+                              total_of(r, direction, sample));
             else
-                step_forward(r, cell_at(r, direction, sample, step), bias);
+                step_forward(r, cell_at(r, direction, sample, step), bias_of(r, direction));
         }
-        first = cell_at(r, direction, samples.begin, step);
         s.from.values = pass->dy ? first.gates : first.y;
     }
 }
@@ -269,16 +292,16 @@ static void learn(recurrence *r) {
                                  .wide = r->previous,
                                  .narrow = r->gates,
                                  .out = pass->learned[SB_WEIGHT]});
-    for (size_t i = 2; i-- > 0;) {
-        if (i == 0 && op->cell == SB_CELL_GRU)
-            sb_team_split(pass->team, pass->rows * op->groups, r->units, restore_candidates, r);
-        if (i >= r->bias_count)
-            continue;
-        if (i + 1 == r->bias_count || op->cell == SB_CELL_GRU)
-            sb_sum_rows(pass->team, r->products, r->gates, pass->rows, op->groups * r->size);
-        for (size_t direction = 0; direction < op->groups; direction++)
-            sb_set_rows(pass->learned[SB_BIAS] + (direction * r->bias_count + i) * r->size, 1,
-                        r->size, 0, r->products + direction * r->size);
+    if (op->cell == SB_CELL_GRU)
+        sb_team_split(pass->team, pass->rows * op->groups, r->units, restore_candidates, r);
+    float *sums = total_of(r, 0, pass->samples);
+    sb_sum_rows(pass->team, sums, r->totals, pass->samples, op->groups * (r->size + r->units));
+    for (size_t direction = 0; direction < op->groups && r->bias_count; direction++) {
+        float *out = pass->learned[SB_BIAS] + direction * r->bias_count * r->size;
+        const float *sum = total_of(r, direction, pass->samples);
+        sb_set_rows(out, r->bias_count, r->size, r->size, sum);
+        if (op->cell == SB_CELL_GRU)
+            sb_set_rows(out + CANDIDATE * r->units, 1, r->units, 0, sum + r->size);
     }
 }
 
@@ -303,6 +326,7 @@ void sb_recurrent(sb_op_pass *pass) {
     r.products = r.zeros + op->width;
     r.carried = r.products + pass->samples * op->groups * size;
     r.previous = r.carried + pass->samples * op->width;
+    r.totals = r.previous + pass->rows * op->width;
     sb_set_rows(r.zeros, 1, units, 0, NULL);
     sb_team_split(pass->team, sb_divide_up(r.columns, SB_PANEL_MULTIPLE),
                   r.depth * SB_PANEL_MULTIPLE, pack_weights, &r);

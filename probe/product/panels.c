@@ -4,7 +4,7 @@
 #include "probe/product/product.h"
 #include "support/inline.h"
 
-/* A tile leaves a few registers for the factors. */
+/* A tile is as many panels wide as leaves a few registers for the factors. */
 #if defined(__AVX512F__)
 enum { LANES = 16, VECTORS = 2, MOST_PANELS = 2 };
 #elif defined(__AVX2__)
@@ -127,7 +127,8 @@ SB_INLINE void multiply_tile(sb_product p, strip a, const float *b, size_t apart
             SB_UNROLL
             for (size_t i = 0; i < panels * VECTORS; i++)
                 sums[row][i / VECTORS][i % VECTORS] +=
-                    a.values[row * a.down] * ((const vector *)(b + i / VECTORS * apart))[i % VECTORS];
+                    a.values[row * a.down] *
+                    ((const vector *)(b + i / VECTORS * apart))[i % VECTORS];
         }
         a.values += a.across;
     }

@@ -60,7 +60,7 @@ static void check(const example *e) {
 
 static void check_kernel(const sb_panel_kernel *kernel) {
     for (int turn = 0; turn < 300; turn++) {
-        example e = random_example(20, 70, 20);
+        example e = random_example(20, 140, 20);
         float *packed = room_to_pack(&e);
         kernel->pack(packed, e.b, e.product.depth, e.product.columns);
         kernel->multiply(&e.product, e.a, packed, e.product.depth);

@@ -72,7 +72,9 @@ static float differences(size_t row, size_t column) {
     return (float)(row == column) - (float)(row == column + 1);
 }
 
-static float one_just_below(size_t row, size_t column) { return 2 * identity(row, column) - one_just_above(row, column); }
+static float one_just_below(size_t row, size_t column) {
+    return 2 * identity(row, column) - one_just_above(row, column);
+}
 static float one_far_below(size_t row, size_t column) {
     return row == column ? (row == 77 ? 0.2F : 1 + 0.5F * random_value()) : 0;
 }
@@ -84,7 +86,9 @@ static float smoothing(size_t row, size_t column) {
    of each that is oblong takes the other way. */
 static void matrices_with_a_pattern(void **state) {
     (void)state;
-    float (*const PATTERNS[])(size_t, size_t) = {identity, constant, graded, one_just_above, one_just_below, one_far_below, smoothing, differences};
+    float (*const PATTERNS[])(size_t, size_t) = {identity,       constant,       graded,
+                                                 one_just_above, one_just_below, one_far_below,
+                                                 smoothing,      differences};
     float *values = scratch(SIDE * SIDE * sizeof *values);
     for (size_t turn = 0; turn < COUNT(PATTERNS); turn++) {
         for (size_t i = 0; i < SIDE * SIDE; i++)
