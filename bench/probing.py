@@ -1,6 +1,7 @@
 """The probe beside the same statistics in PyTorch, written for speed."""
 
 import json
+import time
 from collections.abc import Iterator
 from functools import partial
 
@@ -187,9 +188,11 @@ def example(name: str) -> Json:
 def compare(title: str, layout: Json, samples: int, rounds: int = 7, goal: int = 1) -> None:
     torch.set_num_threads(CORES)
     ours, peer = f"{title}, {samples} samples", "PyTorch, channels last"
+    # PyTorch's threads spin for some milliseconds after a call, which would slow the next turn.
+    rest = partial(time.sleep, 0.03)
     contenders = {
-        ours: timed(1, partial(seedbed.probe, layout, batch_size=samples)),
-        peer: timed(1, Peer(layout, samples).probe),
+        ours: timed(1, partial(seedbed.probe, layout, batch_size=samples), before=rest),
+        peer: timed(1, Peer(layout, samples).probe, before=rest),
     }
     in_turns("/s", contenders, rounds).report(ours, peer, goal)
 
