@@ -22,12 +22,15 @@ void sb_pack(float *out, sb_factor b, size_t depth, size_t columns) {
 }
 
 /* Takes a transposed factor a panel at a time, once it has been packed. */
-static void multiply_by_panels(sb_product p, const float *a, const float *b) {
+static void multiply_by_panels(sb_product p, const float *a, const float *b,
+                               bool starts_at_diagonal) {
     size_t panel = kernel()->panel;
     for (size_t row = 0; row < p.rows; row += panel) {
-        sb_product part = sb_product_from(p, row, 0);
+        size_t column = starts_at_diagonal ? row : 0;
+        sb_product part = sb_product_from(p, row, column);
         part.rows = sb_least(panel, part.rows);
-        kernel()->multiply(&part, (sb_factor){a + row * p.depth, panel, true}, b, p.depth);
+        kernel()->multiply(&part, (sb_factor){a + row * p.depth, panel, true}, b + column * p.depth,
+                           p.depth);
     }
 }
 
@@ -51,7 +54,7 @@ static void multiply_blocks(sb_team *team, sb_product p, sb_factor a, sb_factor 
             if (block)
                 sb_pack(block, sb_factor_from(b, first, column), depth, part.columns);
             if (copy)
-                multiply_by_panels(part, copy, block);
+                multiply_by_panels(part, copy, block, false);
             else if (block)
                 kernel()->multiply(&part, left, block, depth);
             else
@@ -80,22 +83,16 @@ void sb_multiply(sb_team *team, sb_product product, sb_factor a, sb_factor b) {
 }
 
 void sb_square(sb_team *team, sb_product product, sb_factor b) {
-    size_t panel = kernel()->panel;
     size_t size = sb_least(product.depth, MOST_DEPTH) * sb_padded_columns(product.columns);
     float *block = aligned_alloc(CACHE_LINE, size * sizeof *block);
     sb_team_fail(team, block ? SB_OK : SB_NO_MEMORY, NULL);
     for (size_t first = 0; block && first < product.depth && sb_team_goes_on(team);
          first += MOST_DEPTH) {
-        size_t depth = sb_least(MOST_DEPTH, product.depth - first);
-        sb_pack(block, sb_factor_from(b, first, 0), depth, product.columns);
-        for (size_t row = 0; row < product.rows; row += panel) {
-            sb_product part = sb_product_from(product, row, row);
-            part.rows = sb_least(panel, part.rows);
-            part.depth = depth;
-            part.adds |= first > 0;
-            const float *panels = block + row * depth;
-            kernel()->multiply(&part, (sb_factor){panels, panel, true}, panels, depth);
-        }
+        sb_product layer = product;
+        layer.depth = sb_least(MOST_DEPTH, product.depth - first);
+        layer.adds |= first > 0;
+        sb_pack(block, sb_factor_from(b, first, 0), layer.depth, layer.columns);
+        multiply_by_panels(layer, block, block, true);
     }
     free(block);
 }
