@@ -216,6 +216,8 @@ static void step_backward(const recurrence *r, cell c, float *total) {
     case SB_CELL_GRU: gru_backward(c); break;
     case SB_CELL_LSTM: lstm_backward(c); break;
     }
+    if (r->bias_count == 0)
+        return;
     sb_add_row(total, c.gates, 1, r->size);
     if (c.op->cell == SB_CELL_GRU)
         sb_add_row(total + r->size, c.memory, 1, c.units);
@@ -294,9 +296,11 @@ static void learn(recurrence *r) {
                                  .out = pass->learned[SB_WEIGHT]});
     if (op->cell == SB_CELL_GRU)
         sb_team_split(pass->team, pass->rows * op->groups, r->units, restore_candidates, r);
+    if (r->bias_count == 0)
+        return;
     float *sums = total_of(r, 0, pass->samples);
     sb_sum_rows(pass->team, sums, r->totals, pass->samples, op->groups * (r->size + r->units));
-    for (size_t direction = 0; direction < op->groups && r->bias_count; direction++) {
+    for (size_t direction = 0; direction < op->groups; direction++) {
         float *out = pass->learned[SB_BIAS] + direction * r->bias_count * r->size;
         const float *sum = total_of(r, direction, pass->samples);
         sb_set_rows(out, r->bias_count, r->size, r->size, sum);
