@@ -294,7 +294,9 @@ static sb_extremes extremes_of(gram *g) {
 
 /* Ends that are near each other come from one run, with no factor. Vectors that lose their
    orthogonality only repeat an end that has been found (Paige, 1980). False for any other ends. */
-static bool find_near_extremes(sb_extremes *out, const gram *g) {
+static bool find_near_extremes(sb_extremes *out, const gram *g, sb_array m) {
+    size_t tiles = sb_divide_up((size_t)g->side, TILE);
+    sb_team_compute(g->team, tiles * tiles, multiply_singles, &(squaring){g, m});
     lanczos l = {0};
     estimate low = {0};
     estimate top = {0};
@@ -322,9 +324,7 @@ sb_extremes sb_singular_extremes(sb_team *team, sb_array matrix) {
     g.scratch = g.matrix + side * side;
     /* Only an oblong random matrix has its singular values near each other. */
     bool is_oblong = matrix.count + matrix.width >= 3 * side;
-    size_t tiles = is_oblong ? sb_divide_up(side, TILE) : 0;
-    sb_team_compute(team, tiles * tiles, multiply_singles, &(squaring){&g, matrix});
-    if (!is_oblong || !find_near_extremes(&out, &g)) {
+    if (!is_oblong || !find_near_extremes(&out, &g, matrix)) {
         multiply_out(&g, matrix);
         out = extremes_of(&g);
     }
