@@ -47,8 +47,8 @@ struct block {
 
 /* The caller makes blocks in turn, and each mover takes the oldest that waits. */
 typedef struct ring {
+    const transfer *of;
     block blocks[MOST_IN_FLIGHT + 1];
-    size_t slots;
     sem_t waiting; /* a post for each block, and then one for each mover to end it */
     _Atomic uint64_t made, taken;
 } ring;
@@ -112,7 +112,7 @@ static void *keep_moving(void *context) {
         uint64_t turn = r->taken++;
         if (turn >= r->made)
             return NULL;
-        move(&r->blocks[turn % r->slots]);
+        move(&r->blocks[turn % r->of->slots]);
     }
 }
 
@@ -126,9 +126,9 @@ static sb_status outcome(const block *b, sb_status status, sb_error *error) {
 }
 
 static sb_status make_blocks(ring *r, uint64_t count, bool has_movers, sb_error *error) {
+    const sb_content *content = r->of->content;
     while (r->made < count) {
-        block *b = &r->blocks[r->made % r->slots];
-        const sb_content *content = b->of->content;
+        block *b = &r->blocks[r->made % r->of->slots];
         TEMP_FAILURE_RETRY(sem_wait(&b->is_free));
         SB_TRY(outcome(b, SB_OK, error));
         b->byte_offset = r->made * b->length;
@@ -149,9 +149,9 @@ static sb_status move_whole_blocks(const transfer *t, uint64_t count, sb_error *
     if (memory == MAP_FAILED)
         return SB_FAIL_MEMORY(error);
     madvise(memory, bytes, MADV_HUGEPAGE); /* a direct write pins every page */
-    ring r = {.slots = t->slots};
+    ring r = {.of = t};
     sem_init(&r.waiting, 0, 0);
-    for (size_t i = 0; i < r.slots; i++) {
+    for (size_t i = 0; i < t->slots; i++) {
         r.blocks[i] = (block){.of = t, .bytes = memory + i * slot_bytes, .length = t->block_bytes};
         sem_init(&r.blocks[i].is_free, 0, 1);
     }
@@ -167,7 +167,7 @@ static sb_status move_whole_blocks(const transfer *t, uint64_t count, sb_error *
         sem_post(&r.waiting);
     for (size_t i = 0; i < started; i++)
         pthread_join(movers[i], NULL);
-    for (size_t i = 0; i < r.slots; i++) {
+    for (size_t i = 0; i < t->slots; i++) {
         status = outcome(&r.blocks[i], status, error);
         sem_destroy(&r.blocks[i].is_free);
     }
